@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: run ui test lint
+
+run: .venv/installed
+	@$(BIN)/rm-pipeline run $(ARGS)
+
+ui: .venv/installed
+	@$(BIN)/rm-pipeline ui $(ARGS)
+
+test: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/installed: pyproject.toml constraints.txt
+	@echo "Installing into .venv; the first time takes a few minutes."
+	$(PYTHON) -m venv .venv
+	$(INSTALL) .
+	@touch $@
+
+.venv/installed-dev: .venv/installed
+	$(INSTALL) ".[dev]"
+	@touch $@

@@ -1,0 +1,20 @@
+# Read by a plain `dagster dev`. It shares its run history with `rm-pipeline run` and `rm-pipeline ui`.
+storage:
+  sqlite:
+    base_dir: .dagster
+local_artifact_storage:
+  module: dagster._core.storage.root
+  class: LocalArtifactStorage
+  config:
+    base_dir: .dagster
+
+telemetry:
+  enabled: false
+
+concurrency:
+  pools:
+    default_limit: 1
+
+run_monitoring:
+  enabled: true
+  free_slots_after_run_end_seconds: 10

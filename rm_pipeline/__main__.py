@@ -1,0 +1,3 @@
+from rm_pipeline.cli.main import main
+
+main()

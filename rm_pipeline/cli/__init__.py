@@ -1,0 +1,1 @@
+"""Flags in, progress and summaries out."""

@@ -1,0 +1,57 @@
+"""The `rm-pipeline` command. A subcommand's module loads only when it is used, which keeps `--help` instant."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from rm_pipeline.errors import PipelineError
+
+INTERRUPTED = 130
+COMMANDS = {
+    "run": "Run the pipeline, from raw preference files on.",
+    "ui": "Open the Dagster UI, with its sensor and schedule.",
+    "eval": "Evaluate a reward server on one file of pairs.",
+    "serve": "Serve a reward over HTTP.",
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command = importlib.import_module(f"rm_pipeline.cli.{cmd_name}").command
+        command.help = command.help or COMMANDS[cmd_name]
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except PipelineError as error:
+            raise click.ClickException(str(error)) from None
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted. Finished work is saved; run again to go on.", err=True)
+            sys.stdout.flush()
+            os._exit(INTERRUPTED)  # A normal exit would wait for requests still in flight.
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="rm_pipeline")
+def cli() -> None:
+    """From raw preference files to a training set and an honest reward-model evaluation."""
+
+
+def main() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    cli(prog_name="rm-pipeline")

@@ -1,0 +1,17 @@
+import click
+
+from rm_pipeline.cli.options import with_settings
+from rm_pipeline.settings import ASSET_NAMES, PipelineSettings, Settings
+
+
+@click.command("run")
+@click.option(
+    "--until", type=click.Choice(ASSET_NAMES), metavar="ASSET", help=f"Stop after one of: {', '.join(ASSET_NAMES)}."
+)
+@with_settings(PipelineSettings)
+def command(settings: Settings, until: str | None) -> None:
+    from rm_pipeline.cli.summary import run_summary
+    from rm_pipeline.orchestration.runner import run_pipeline
+
+    outcome = run_pipeline(settings, until)
+    click.echo(run_summary(settings, outcome.assets, outcome.warnings))

@@ -1,0 +1,28 @@
+import os
+import sys
+
+import click
+
+from rm_pipeline.cli.options import with_settings
+from rm_pipeline.settings import Settings
+from rm_pipeline.settings_sources import as_environment
+
+
+@click.command("ui")
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True, help="Port on 127.0.0.1.")
+@with_settings(Settings)
+def command(settings: Settings, port: int) -> None:
+    from rm_pipeline.orchestration.build import build_definitions
+    from rm_pipeline.orchestration.instance import open_instance
+    from rm_pipeline.serving.server import listen
+
+    # Bad settings and a taken port fail here in a line, not later as a traceback among the daemon's logs.
+    build_definitions(settings)
+    listen("127.0.0.1", port).close()
+    with open_instance() as instance:
+        home = instance.root_directory
+
+    click.echo(f"Starting the Dagster UI at http://127.0.0.1:{port}. Ctrl-C stops it.")
+    environment = os.environ | as_environment(settings) | {"DAGSTER_HOME": home, "PYTHONWARNINGS": "ignore"}
+    arguments = ["dev", "--module-name", "rm_pipeline.definitions", "--host", "127.0.0.1", "--port", str(port)]
+    os.execve(sys.executable, [sys.executable, "-m", "dagster", *arguments], environment)

@@ -1,0 +1,8 @@
+class PipelineError(Exception):
+    """A fault that the user can fix. The message names the place, the cause and the fix, and needs no traceback."""
+
+
+def brief(cause: object, limit: int = 300) -> str:
+    """Someone else's message on one short line, for quoting inside ours."""
+    text = " ".join(str(cause).split()) or type(cause).__name__
+    return text if len(text) <= limit else text[:limit] + "…"

@@ -1,0 +1,1 @@
+"""Scoring pairs on reward servers, and what the scores mean."""

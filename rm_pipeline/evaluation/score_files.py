@@ -1,0 +1,24 @@
+"""Writes per-pair scores for programs and for spreadsheets."""
+
+from pathlib import Path
+
+import pyarrow as pa
+
+from rm_pipeline.storage.files import atomic_path
+
+FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
+
+
+def write_csv(path: Path, table: pa.Table) -> None:
+    """A text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    import pandas as pd
+
+    frame = table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get, ignore_metadata=True)
+    for name in frame.select_dtypes(exclude=["number", "bool", "datetime"]):
+        frame[name] = frame[name].map(_as_text)
+    with atomic_path(path) as scratch:
+        frame.rename(columns=_as_text).to_csv(scratch, index=False)
+
+
+def _as_text(value: object) -> object:
+    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_START) else value

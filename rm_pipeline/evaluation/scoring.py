@@ -1,0 +1,96 @@
+"""Scores a stream of texts: each distinct one once, in batches of like length, saved as the answers arrive."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from rm_pipeline.errors import PipelineError
+from rm_pipeline.evaluation.client import RewardClient
+from rm_pipeline.evaluation.endpoints import Endpoint
+from rm_pipeline.evaluation.identity import Fingerprint, is_same_model, take_fingerprint
+from rm_pipeline.parallel import ordered_map, progress_bar
+from rm_pipeline.storage.hashing import text_key
+from rm_pipeline.storage.score_cache import ScoreCache, open_scores
+
+# Texts are sorted within windows of this size, which bounds memory.
+WINDOW_CHARACTERS = 32 << 20
+REQUEST_CHARACTERS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Scored:
+    scores: np.ndarray
+    fingerprint: Fingerprint
+    unscored_causes: dict[str, int]
+    sent: int
+
+
+def score_texts(endpoint: Endpoint, texts: Iterable[list[str]], total: int, cache: Path) -> Scored:
+    windows = _windows(texts)
+    first = next(windows)
+    with closing(RewardClient(endpoint)) as client:
+        fingerprint = take_fingerprint(client, list(dict.fromkeys(first))[:4])
+        scores, sent = [], 0
+        with (
+            open_scores(cache, f"server-{fingerprint.identity}") as saved,
+            progress_bar(endpoint.name, total, "texts") as bar,
+        ):
+            for window in chain([first], windows):
+                keys = list(map(text_key, window))
+                known = saved.get(keys)
+                new = {key: text for key, text in zip(keys, window, strict=True) if key not in known}
+                bar.update(len(window) - len(new))
+                known |= _send(client, new, saved, bar.update)
+                if new and not is_same_model(client, fingerprint):
+                    saved.forget(new)
+                    raise PipelineError(
+                        f"The model at {endpoint.shown_url} changed during the evaluation, so its new scores were "
+                        "discarded. Run again once the server stays on one checkpoint."
+                    )
+                scores.append(np.fromiter(map(known.__getitem__, keys), float, len(keys)))
+                sent += len(new)
+        return Scored(np.concatenate(scores), fingerprint, dict(client.unscored_causes.most_common(5)), sent)
+
+
+def _send(
+    client: RewardClient, texts: dict[bytes, str], saved: ScoreCache, advance: Callable[[int], object]
+) -> dict[bytes, float]:
+    def send_batch(keys: list[bytes]) -> dict[bytes, float]:
+        scores = dict(zip(keys, client.score([texts[key] for key in keys]), strict=True))
+        saved.put((key, score) for key, score in scores.items() if not math.isnan(score))
+        advance(len(keys))
+        return scores
+
+    answers = ordered_map(send_batch, _batches(texts, client.batch_size), client.endpoint.concurrency)
+    return {key: score for answer in answers for key, score in answer.items()}
+
+
+def _batches(texts: dict[bytes, str], size: int) -> Iterator[list[bytes]]:
+    """Servers pad a batch to its longest text, so like lengths save most of their work."""
+    batch: list[bytes] = []
+    characters = 0
+    for key in sorted(texts, key=lambda key: len(texts[key].encode())):
+        if batch and (len(batch) == size or characters + len(texts[key]) > REQUEST_CHARACTERS):
+            yield batch
+            batch, characters = [], 0
+        batch.append(key)
+        characters += len(texts[key])
+    if batch:
+        yield batch
+
+
+def _windows(texts: Iterable[list[str]]) -> Iterator[list[str]]:
+    window: list[str] = []
+    characters = 0
+    for some in texts:
+        window += some
+        characters += sum(map(len, some))
+        if characters >= WINDOW_CHARACTERS:
+            yield window
+            window, characters = [], 0
+    yield window

@@ -1,0 +1,42 @@
+"""Finds a pretrained model by folder or Hugging Face name, and says which version it is."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from rm_pipeline.errors import PipelineError, brief
+from rm_pipeline.storage.hashing import digest
+from rm_pipeline.storage.workspace import stamp
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    name: str
+    revision: str | None
+    identity: str
+
+
+def locate(name: str, marker: str, flag: str) -> ModelSource:
+    """`marker` is a file that every such model has. A copy in the Hugging Face cache is used without the network."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        files = sorted(path for path in [*folder.glob("*"), *folder.glob("*/*")] if path.is_file())
+        return ModelSource(str(folder), None, digest([(str(p.relative_to(folder)), stamp(p)) for p in files]))
+    if folder.exists() or name.startswith((".", "/", "~")):
+        raise PipelineError(f"{flag} {name} is not a folder. Give the model's folder or its Hugging Face name.")
+
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(name, marker)
+        revision = Path(cached if isinstance(cached, str) else str(hf_hub_download(name, marker))).parent.name
+    except Exception as error:  # The hub client raises its own errors and those of its HTTP library.
+        raise PipelineError(
+            f"{flag} {name} is not a folder, and cannot be fetched from Hugging Face ({brief(error, 160)}). "
+            "Check the name, set HF_ENDPOINT to a mirror, or give a local folder."
+        ) from None
+    return ModelSource(name, revision, digest(name, revision))
+
+
+def embedder_name(name: str) -> str:
+    """sentence-transformers lets its own models go without their owner's name."""
+    return name if "/" in name or Path(name).exists() else f"sentence-transformers/{name}"

@@ -1,0 +1,107 @@
+"""The tokenizer that `AutoTokenizer` would load, without paying for its import on every run."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from rm_pipeline.errors import PipelineError, brief
+from rm_pipeline.models.hub import ModelSource, locate
+from rm_pipeline.storage.files import atomic_path, read_json, write_json
+from rm_pipeline.storage.hashing import code_version, digest, file_digest
+
+# transformers uses tokenizer.json as it stands when the folder names no model and its settings go no further than this.
+GENERIC_CLASSES = {"TokenizersBackend", "PreTrainedTokenizerFast"}
+INERT_OPTIONS = {"backend", "chat_template", "clean_up_tokenization_spaces", "model_max_length", "tokenizer_class"}
+TOKEN_OPTIONS = {"bos_token", "eos_token", "pad_token", "unk_token"}
+
+
+class _AddedToken(BaseModel):
+    content: str
+    special: bool
+
+
+class _Definition(BaseModel):
+    added_tokens: list[_AddedToken]
+
+
+@dataclass(frozen=True)
+class TokenizerFile:
+    path: Path
+    identity: str
+    special_tokens: list[str]
+
+
+class Tokenizer:
+    def __init__(self, name: str, cache: Path, flag: str = "--tokenizer") -> None:
+        self.name, self._cache, self._flag = name, cache, flag
+
+    @cached_property
+    def source(self) -> ModelSource:
+        return locate(self.name, "tokenizer_config.json", self._flag)
+
+    @cached_property
+    def file(self) -> TokenizerFile:
+        """A tokenizer.json that encodes as `AutoTokenizer` does."""
+        record = self._cache / "tokenizers" / f"{digest(self.source.identity, code_version())}.json"
+        if known := read_json(record):
+            path = Path(self.source.name, "tokenizer.json") if known["as_shipped"] else record.with_suffix(".export")
+            if path.exists() and file_digest(path) == known["identity"]:
+                return TokenizerFile(path, known["identity"], known["special_tokens"])
+
+        shipped = self._as_shipped()
+        file = shipped or self._export(record.with_suffix(".export"))
+        write_json(
+            record, {"as_shipped": bool(shipped), "identity": file.identity, "special_tokens": file.special_tokens}
+        )
+        return file
+
+    @cached_property
+    def pretrained(self) -> Any:
+        os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+        from transformers import AutoTokenizer
+
+        try:
+            return AutoTokenizer.from_pretrained(
+                self.source.name, revision=self.source.revision, trust_remote_code=False
+            )
+        except Exception as error:  # tokenizers raises plain Exception.
+            raise PipelineError(
+                f"Cannot load the tokenizer {self.name}: {brief(error, 200)}. "
+                f"Give {self._flag} a Hugging Face name, or a folder written by save_pretrained."
+            ) from None
+
+    def _as_shipped(self) -> TokenizerFile | None:
+        folder = Path(self.source.name)
+        options = read_json(folder / "tokenizer_config.json") if self.source.revision is None else None
+        if (
+            not options
+            or options.get("tokenizer_class") not in GENERIC_CLASSES
+            or not options.keys() <= INERT_OPTIONS | TOKEN_OPTIONS
+            or any((folder / name).exists() for name in ("config.json", "special_tokens_map.json", "added_tokens.json"))
+        ):
+            return None
+        try:
+            file = _describe(folder / "tokenizer.json")
+        except (OSError, ValidationError):
+            return None
+        return file if all(options[name] in file.special_tokens for name in TOKEN_OPTIONS & options.keys()) else None
+
+    def _export(self, path: Path) -> TokenizerFile:
+        if not hasattr(self.pretrained, "backend_tokenizer"):
+            raise PipelineError(
+                f"The tokenizer {self.name} has no tokenizer.json form. Give {self._flag} one that has."
+            )
+        self.pretrained.backend_tokenizer.no_truncation()
+        self.pretrained.backend_tokenizer.no_padding()
+        with atomic_path(path) as scratch:
+            self.pretrained.backend_tokenizer.save(os.fspath(scratch), pretty=False)
+        return _describe(path)
+
+
+def _describe(path: Path) -> TokenizerFile:
+    added = _Definition.model_validate_json(path.read_bytes()).added_tokens
+    return TokenizerFile(path, file_digest(path), [token.content for token in added if token.special])

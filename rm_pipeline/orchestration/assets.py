@@ -1,0 +1,130 @@
+"""The assets. Each calls one plain function and reports its result. Docstrings show in the UI."""
+
+import dagster as dg
+import pyarrow as pa
+
+from rm_pipeline.evaluation.http_eval import evaluate_pairs
+from rm_pipeline.orchestration import checks
+from rm_pipeline.orchestration import resources as use
+from rm_pipeline.orchestration.metadata import described, described_file, image, table
+from rm_pipeline.orchestration.steps import step
+from rm_pipeline.pairs.cleaned_pairs import clean_pairs
+from rm_pipeline.pairs.length_stats import HISTOGRAM, measure_lengths
+from rm_pipeline.pairs.pair_set import PairSet
+from rm_pipeline.pairs.raw_files import list_raw_files
+from rm_pipeline.pairs.reply_only_pairs import KEPT, filter_pairs
+from rm_pipeline.rewards.rule_rewards import OUTPUT, score_rules
+
+GROUP = "rm_pipeline"
+GPU_POOL = "gpu"
+
+
+@dg.asset(group_name=GROUP)
+def raw_files(context: dg.AssetExecutionContext, storage: use.StorageResource) -> dg.MaterializeResult:
+    """The data files in the raw folder. One row per file, with its content hash."""
+    with step(context, storage) as run:
+        result = list_raw_files(run.workspace, storage.raw_folder)
+        files, ignored = result.facts["files"], result.facts["ignored"]
+        metadata = described(pa.Table.from_pylist(files), len(files)) | {
+            "folder": dg.MetadataValue.path(storage.raw_folder)
+        }
+        return run.finish(result, metadata | {"ignored": table([{"name": name} for name in ignored])})
+
+
+@dg.asset(group_name=GROUP, deps=[raw_files], check_specs=checks.specs("cleaned_pairs", "not_empty"))
+def cleaned_pairs(
+    context: dg.AssetExecutionContext,
+    storage: use.StorageResource,
+    cleaning: use.CleaningResource,
+    tokenizer: use.TokenizerResource,
+    embedder: use.EmbedderResource,
+) -> dg.MaterializeResult:
+    """Pairs without chat markers, repeats or contradictions. One row per pair, with its prompt and origin."""
+    with step(context, storage) as run:
+        listing, counter = run.workspace.latest("raw_files"), tokenizer.open(embedder, run.workspace)
+        result = clean_pairs(run.workspace, storage.raw_folder, listing, cleaning, counter)
+        pairs, facts = PairSet.load(result), result.facts
+        files = [
+            {
+                "file": s.name,
+                "read": s.pairs,
+                "kept": int(pairs.kept[s.positions].sum()),
+                "reused": s.shard not in result.built_shards,
+            }
+            for s in pairs.sources
+        ]
+        metadata = {"read": facts["read"], "dropped": facts["dropped"], "files": table(files)}
+        if facts["kept"]:
+            metadata |= described(pairs.head(5), facts["kept"])
+        return run.finish(result, metadata, [checks.not_empty(facts, "Check the raw files' columns.")])
+
+
+@dg.asset(group_name=GROUP, deps=[cleaned_pairs])
+def length_stats(
+    context: dg.AssetExecutionContext,
+    storage: use.StorageResource,
+    lengths: use.LengthsResource,
+    tokenizer: use.TokenizerResource,
+    embedder: use.EmbedderResource,
+) -> dg.MaterializeResult:
+    """Token counts of both replies, and the largest gap between them that a pair may have. One row per pair."""
+    with step(context, storage) as run:
+        cleaned, counter = run.workspace.latest("cleaned_pairs"), tokenizer.open(embedder, run.workspace)
+        result = measure_lengths(run.workspace, cleaned, lengths, counter)
+        pairs = PairSet.load(result)
+        counts = pairs.index.select(["source_row", "chosen_tokens", "reject_tokens"]).filter(pairs.kept)
+        metadata = {name: result.facts[name] for name in ("cutoff", "quantiles", "tokenizer")}
+        return run.finish(
+            result, {"histogram": image(result.output(HISTOGRAM))} | metadata | described(counts, len(counts))
+        )
+
+
+@dg.asset(
+    group_name=GROUP, deps=[length_stats], check_specs=checks.specs("reply_only_pairs", "ledger_balances", "not_empty")
+)
+def reply_only_pairs(context: dg.AssetExecutionContext, storage: use.StorageResource) -> dg.MaterializeResult:
+    """The pairs within the cutoff, with their prompts blanked. One row per pair; the others are in dropped_pairs."""
+    with step(context, storage) as run:
+        result = filter_pairs(run.workspace, run.workspace.latest("length_stats"))
+        read = run.workspace.latest("cleaned_pairs").facts["read"]
+        outcomes = [checks.ledger_balances(read, result.facts), checks.not_empty(result.facts, "Raise --cutoff.")]
+        return run.finish(result, described_file(result.output(KEPT)) | {"dropped": result.facts["dropped"]}, outcomes)
+
+
+@dg.asset(
+    group_name=GROUP,
+    deps=[reply_only_pairs],
+    pool=GPU_POOL,
+    check_specs=checks.specs("rule_rewards", "format_rule_applies"),
+)
+def rule_rewards(
+    context: dg.AssetExecutionContext,
+    storage: use.StorageResource,
+    rules: use.RulesResource,
+    embedder: use.EmbedderResource,
+    device: use.DeviceResource,
+) -> dg.MaterializeResult:
+    """The rule reward and its length, format, keyword and language parts. One row per pair and side."""
+    with step(context, storage) as run, embedder.on(device) as model:
+        result = score_rules(run.workspace, run.workspace.latest("reply_only_pairs"), rules, model)
+        metadata = {name: result.facts[name] for name in ("agreement", "wins", "ties", "losses", "means")}
+        outcome = checks.outcome("format_rule_applies", result.facts["format_problem"])
+        return run.finish(result, metadata | described_file(result.output(OUTPUT)), [outcome])
+
+
+@dg.asset(group_name=GROUP, deps=[reply_only_pairs], check_specs=checks.specs("http_eval", "evaluation_coverage"))
+def http_eval(
+    context: dg.AssetExecutionContext,
+    storage: use.StorageResource,
+    endpoints: use.EndpointsResource,
+    evaluation: use.EvaluationResource,
+    rules: use.RulesResource,
+) -> dg.MaterializeResult:
+    """A reward server's scores for both replies, and whether the chosen one won. One row per pair."""
+    with step(context, storage) as run:
+        result = evaluate_pairs(run.workspace, run.workspace.latest("reply_only_pairs"), endpoints, evaluation, rules)
+        outcome = checks.evaluation_coverage(result.facts, evaluation.min_coverage)
+        return run.finish(result, result.facts | described_file(result.output("http_eval.parquet")), [outcome])
+
+
+ASSETS = [raw_files, cleaned_pairs, length_stats, reply_only_pairs, rule_rewards, http_eval]

@@ -1,0 +1,63 @@
+"""What starts a run when nobody clicks."""
+
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from rm_pipeline.errors import PipelineError, brief
+from rm_pipeline.orchestration.resources import StorageResource
+from rm_pipeline.pairs.raw_files import is_published, snapshot
+from rm_pipeline.settings import AutomationSettings
+
+
+def build_sensor(job: Any, settings: AutomationSettings) -> dg.SensorDefinition:
+    @dg.sensor(
+        job=job,
+        minimum_interval_seconds=min(settings.settle_seconds, 15),
+        default_status=dg.DefaultSensorStatus.RUNNING,
+        description="Runs the pipeline when raw files were added, changed or removed, and have stopped changing.",
+    )
+    def raw_files_sensor(
+        context: dg.SensorEvaluationContext, storage: StorageResource
+    ) -> dg.RunRequest | dg.SkipReason:
+        try:
+            seen = snapshot(storage.raw_folder)
+        except OSError as error:
+            return dg.SkipReason(f"Cannot list {storage.raw_folder}: {error.strerror}.")
+        cursor = json.loads(context.cursor or "{}")
+        if cursor.get("seen") != seen:
+            # No run key: adding a file and deleting it again brings back an earlier state, which must run too.
+            cursor |= {"seen": seen, "since": time.time()}
+        outcome = _decide(cursor, storage.raw_folder, storage.out_folder, settings.settle_seconds)
+        context.update_cursor(json.dumps(cursor))
+        return outcome
+
+    return raw_files_sensor
+
+
+def _decide(cursor: dict[str, Any], raw: Path, out: Path, settle_seconds: int) -> dg.RunRequest | dg.SkipReason:
+    if cursor.get("handled") == cursor["seen"]:
+        return dg.SkipReason("No raw file has changed.")
+    if time.time() - cursor["since"] < settle_seconds:
+        return dg.SkipReason("Waiting for the raw files to stop changing.")
+    is_first_look = "handled" not in cursor
+    cursor["handled"] = cursor["seen"]
+    if is_first_look and is_published(raw, out):
+        return dg.SkipReason("The results are up to date.")
+    return dg.RunRequest()
+
+
+def build_schedule(job: Any, settings: AutomationSettings) -> dg.ScheduleDefinition:
+    try:
+        return dg.ScheduleDefinition(
+            name="rm_pipeline_schedule",
+            job=job,
+            cron_schedule=settings.cron,
+            execution_timezone=settings.timezone,
+            description="Runs the pipeline at set times. Off until you switch it on.",
+        )
+    except dg.DagsterInvalidDefinitionError as error:
+        raise PipelineError(f"{brief(error)} Correct --cron or --timezone.") from None

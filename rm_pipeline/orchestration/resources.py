@@ -1,0 +1,133 @@
+"""Each resource is one group of settings, which the launchpad shows, plus whatever that group has to open."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+from pydantic import Field, create_model
+
+from rm_pipeline import settings
+from rm_pipeline.errors import PipelineError
+from rm_pipeline.models.device import resolve_device
+from rm_pipeline.models.embedder import Embedder
+from rm_pipeline.models.hub import embedder_name
+from rm_pipeline.models.tokenizer import Tokenizer
+from rm_pipeline.orchestration.instance import marked_alive
+from rm_pipeline.sample import write_sample
+from rm_pipeline.storage.publishing import read_manifest
+from rm_pipeline.storage.workspace import Workspace
+
+
+class StorageResource(dg.ConfigurableResource, settings.StorageSettings):
+    """The raw folder and the output folder. A run holds the output folder from its first step to its last."""
+
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator["StorageResource"]:
+        if context.run is None or context.instance is None or context.log is None:  # The sensor only looks.
+            yield self
+            return
+        self._prepare_folders()
+        with (
+            marked_alive(context.instance, context.run.run_id),
+            Workspace(self.out_folder).locked(context.log.critical),
+        ):
+            yield self
+
+    def _prepare_folders(self) -> None:
+        raw, out = self.raw_folder, self.out_folder
+        if raw == Path(settings.SAMPLE_FOLDER).resolve():
+            write_sample(raw)
+        if not raw.is_dir():
+            raise PipelineError(f"{raw} is not a folder. Point --raw at the folder that holds your files.")
+        if raw.is_relative_to(out) and (raw == out or raw.relative_to(out).parts[0] in ("training_sets", "outdated")):
+            raise PipelineError(f"Results would be written among the raw files in {raw}. Choose another --out.")
+        other = read_manifest(out).get("raw", str(raw))
+        if self.out is None and other != str(raw):
+            raise PipelineError(
+                f"{out} holds the results of another raw folder with the same name, {other}. "
+                "Name a folder with --out; naming this one replaces them."
+            )
+
+
+class DeviceResource(dg.ConfigurableResource, settings.DeviceSettings):
+    """The device that models run on."""
+
+    def setup_for_execution(self, context: dg.InitResourceContext) -> None:
+        if self.device != "auto":  # Fail before the first step, not an hour into the run.
+            resolve_device(self.device)
+
+
+class EmbedderResource(dg.ConfigurableResource, settings.EmbedderSettings):
+    """The sentence model behind the keyword reward."""
+
+    @contextmanager
+    def on(self, device: DeviceResource) -> Iterator[Embedder]:
+        embedder = Embedder(self.embedder, device.device)
+        try:
+            yield embedder
+        finally:
+            embedder.release()
+
+
+class TokenizerResource(dg.ConfigurableResource, settings.TokenizerSettings):
+    """The tokenizer that counts lengths."""
+
+    def open(self, embedder: EmbedderResource, workspace: Workspace) -> Tokenizer:
+        return Tokenizer(self.tokenizer or embedder_name(embedder.embedder), workspace.cache)
+
+
+class EndpointsResource(dg.ConfigurableResource, settings.EndpointSettings):
+    """The reward servers to evaluate."""
+
+
+class CleaningResource(dg.ConfigurableResource, settings.CleaningSettings):
+    """How pairs are cleaned."""
+
+
+class LengthsResource(dg.ConfigurableResource, settings.LengthSettings):
+    """Where the length filter cuts."""
+
+
+class RulesResource(dg.ConfigurableResource, settings.RuleSettings):
+    """The rule reward's formula."""
+
+
+class EvaluationResource(dg.ConfigurableResource, settings.EvaluationSettings):
+    """What is sent to the servers, and what is asked of the result."""
+
+
+RESOURCES: dict[str, type[dg.ConfigurableResource]] = {
+    "storage": StorageResource,
+    "device": DeviceResource,
+    "embedder": EmbedderResource,
+    "tokenizer": TokenizerResource,
+    "endpoints": EndpointsResource,
+    "cleaning": CleaningResource,
+    "lengths": LengthsResource,
+    "rules": RulesResource,
+    "evaluation": EvaluationResource,
+}
+
+
+def build_resources(chosen: settings.PipelineSettings) -> dict[str, Any]:
+    if chosen.server_url and any(mark in chosen.server_url for mark in "@?"):
+        raise PipelineError(
+            "--server-url holds credentials or a query, and Dagster would store them in its run history. "
+            "Put the token in RM_PIPELINE_API_KEY, or the password in ~/.netrc."
+        )
+    return {key: _with_defaults(resource, chosen) for key, resource in RESOURCES.items()}
+
+
+def _with_defaults(resource: type[dg.ConfigurableResource], chosen: settings.PipelineSettings) -> Any:
+    """Run config replaces all of a resource's values. Made defaults, the chosen ones survive a partial config."""
+    values = chosen.model_dump(include=set(resource.model_fields), exclude_defaults=True)
+    declared = resource.model_fields
+    fields: dict[str, Any] = {
+        name: (declared[name].rebuild_annotation(), Field(value, description=declared[name].description))
+        for name, value in values.items()
+    }
+    return (
+        create_model(resource.__name__, __base__=resource, __doc__=resource.__doc__, **fields) if fields else resource
+    )()

@@ -1,0 +1,49 @@
+"""Runs the job in this process, on the instance that the UI shows."""
+
+from dataclasses import dataclass
+
+import dagster as dg
+
+from rm_pipeline.errors import PipelineError
+from rm_pipeline.orchestration.build import JOB_NAME, build_definitions
+from rm_pipeline.orchestration.instance import open_instance
+from rm_pipeline.settings import Settings
+
+
+@dataclass(frozen=True)
+class Outcome:
+    assets: list[str]
+    warnings: list[str]
+
+
+def run_pipeline(settings: Settings, until: str | None) -> Outcome:
+    job = build_definitions(settings).resolve_job_def(JOB_NAME)
+    selection = dg.AssetSelection.assets(until).upstream() if until else dg.AssetSelection.all()
+    with open_instance() as instance:
+        result = job.execute_in_process(
+            run_config={"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
+            instance=instance,
+            asset_selection=sorted(selection.resolve(job.asset_layer.asset_graph)) if until else None,
+            raise_on_error=False,
+        )
+    failed_checks = [check for check in result.get_asset_check_evaluations() if not check.passed]
+    if not result.success:
+        blocking = [check.description for check in failed_checks if check.blocking]
+        raise PipelineError(blocking[0]) if blocking else _failure(result)
+    assets = [
+        event.asset_key.to_user_string() for event in result.get_asset_materialization_events() if event.asset_key
+    ]
+    return Outcome(assets, [check.description or check.check_name for check in failed_checks])
+
+
+def _failure(result: dg.ExecuteInProcessResult) -> BaseException:
+    """Our own errors as their message alone. Anything else is a bug, and keeps its traceback."""
+    errors = [error for event in result.all_events if (error := getattr(event.event_specific_data, "error", None))]
+    for error in errors:
+        while error:
+            if error.cls_name in ("Failure", PipelineError.__name__):
+                return PipelineError(error.message.partition(": ")[2].strip())
+            if error.cls_name in ("KeyboardInterrupt", "DagsterExecutionInterruptedError"):
+                return KeyboardInterrupt()
+            error = error.cause
+    return RuntimeError("\n".join(error.to_string() for error in errors))

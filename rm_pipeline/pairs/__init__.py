@@ -1,0 +1,1 @@
+"""Preference pairs: read, clean, count and filter."""

@@ -1,0 +1,96 @@
+"""All pairs read: a small index in memory, and their text streamed from per-file shards."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rm_pipeline.storage.files import arrow_batches, read_arrow, read_json, write_arrow, write_json
+from rm_pipeline.storage.workspace import Draft, Result
+
+SIDES = ("chosen", "reject")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    shard: str
+    start: int
+    pairs: int
+
+    @property
+    def positions(self) -> slice:
+        """Where this file's pairs are in the index."""
+        return slice(self.start, self.start + self.pairs)
+
+
+@dataclass(frozen=True)
+class PairSet:
+    """The index has one row per pair read, in reading order. A dropped pair stays in it, with a `reason`."""
+
+    cache: Path
+    sources: list[Source]
+    index: pa.Table
+
+    @classmethod
+    def load(cls, result: Result) -> "PairSet":
+        sources = [Source(**source) for source in read_json(result.folder / "sources.json")]
+        return cls(result.cache, sources, read_arrow(result.folder / "index.arrow"))
+
+    def save(self, draft: Draft) -> None:
+        write_json(draft.folder / "sources.json", [vars(source) for source in self.sources])
+        write_arrow(draft.folder / "index.arrow", self.index.schema, [self.index.combine_chunks()])
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @cached_property
+    def kept(self) -> np.ndarray:
+        return self.index["reason"].is_null().to_numpy()
+
+    @cached_property
+    def file_numbers(self) -> np.ndarray:
+        return np.arange(len(self.sources)).repeat([source.pairs for source in self.sources])
+
+    def column(self, name: str) -> np.ndarray:
+        return self.index[name].to_numpy()
+
+    def origins(self) -> pa.Table:
+        files = pa.array([source.name for source in self.sources]).take(self.file_numbers)
+        return pa.table({"source_file": files, "source_row": self.index["source_row"]})
+
+    def drop_counts(self) -> dict[str, int]:
+        counts = pc.value_counts(self.index["reason"].drop_null()).to_pylist()
+        return dict(sorted((count["values"], count["counts"]) for count in counts))
+
+    def with_columns(self, columns: pa.Table) -> "PairSet":
+        index = self.index
+        for name in columns.column_names:
+            index = index.append_column(name, columns[name])
+        return replace(self, index=index)
+
+    def dropping(self, mask: np.ndarray, reason: str) -> "PairSet":
+        """A pair that is already dropped keeps its first reason."""
+        reasons = pc.if_else(mask & self.kept, reason, self.index["reason"])
+        return replace(self, index=self.index.set_column(self.index.column_names.index("reason"), "reason", reasons))
+
+    def shard_batches(self, source: Source, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return arrow_batches(self.cache / source.shard, columns)
+
+    def batches(self, mask: np.ndarray, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
+        """The selected pairs in order, each batch with its positions in the index."""
+        for source in self.sources:
+            start = source.start
+            for batch in self.shard_batches(source, columns) if mask[source.positions].any() else ():
+                selected = mask[start : start + len(batch)]
+                if selected.any():
+                    yield start + np.flatnonzero(selected), batch if selected.all() else batch.filter(selected)
+                start += len(batch)
+
+    def head(self, count: int) -> pa.RecordBatch:
+        """Up to `count` kept pairs, from the start."""
+        return next(self.batches(self.kept, ("source_row", "prompt", *SIDES)))[1].slice(0, count)

@@ -1,0 +1,119 @@
+"""Every setting, declared once. Flags, the settings file, the environment and the launchpad all derive from here."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+ASSET_NAMES = ("raw_files", "cleaned_pairs", "length_stats", "reply_only_pairs", "rule_rewards", "http_eval")
+SAMPLE_FOLDER = "data/sample"
+DEFAULT_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+class SettingsGroup(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
+
+
+class StorageSettings(SettingsGroup):
+    raw: str = Field(SAMPLE_FOLDER, min_length=1, description="Folder of raw preference files. It is never written to.")
+    out: str | None = Field(None, description="Folder for the results. Default: data/out/<raw folder's name>.")
+
+    @property
+    def raw_folder(self) -> Path:
+        return Path(self.raw).expanduser().resolve()
+
+    @property
+    def out_folder(self) -> Path:
+        return Path(self.out or f"data/out/{self.raw_folder.name}").expanduser().resolve()
+
+
+class CleaningSettings(SettingsGroup):
+    cleaning: Literal["safe", "plain"] = Field(
+        "safe",
+        description="safe keeps code layout and drops empty, identical, repeated and contradictory pairs. "
+        "plain strips markers, collapses all white space and drops nothing.",
+    )
+
+
+class TokenizerSettings(SettingsGroup):
+    tokenizer: str | None = Field(
+        None, description="Hugging Face name or folder of the tokenizer that counts lengths. Default: the embedder's."
+    )
+
+
+class LengthSettings(SettingsGroup):
+    quantile: float = Field(0.95, ge=0, le=1, description="Keep pairs whose token gap is at most this quantile.")
+    cutoff: float | None = Field(None, ge=0, description="A fixed largest token gap, used instead of the quantile.")
+
+
+class DeviceSettings(SettingsGroup):
+    device: str = Field(
+        "auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$", description="Where models run: auto, cpu, cuda, cuda:N or mps."
+    )
+
+
+class EmbedderSettings(SettingsGroup):
+    embedder: str = Field(
+        DEFAULT_EMBEDDER, description="Name or folder of the sentence-transformers model that matches keywords."
+    )
+
+
+class RuleSettings(SettingsGroup):
+    delimiter: str = Field("</think>:", min_length=1, description="What ends the thinking and starts the answer.")
+    min_len: int = Field(100, ge=0, description="Shortest answer, in characters, that gets the full length reward.")
+    max_len: int = Field(300, ge=0, description="Longest answer, in characters, that gets the full length reward.")
+    weights: list[float] = Field(
+        [0.25, 0.25, 0.25, 0.25],
+        min_length=4,
+        max_length=4,
+        description="Weights of the length, format, keyword and language parts.",
+    )
+    keyword_fair: float = Field(0.4, description="Mean keyword similarity from which the keyword part is 1.2.")
+    keyword_good: float = Field(0.6, description="Mean keyword similarity from which the keyword part is 2.")
+    language_fair: float = Field(0.7, description="Share of Chinese characters from which the language part is 1.4.")
+    language_good: float = Field(0.9, description="Share of Chinese characters from which the language part is 2.")
+
+
+class RewardSettings(RuleSettings, EmbedderSettings, DeviceSettings):
+    """What a reward function needs."""
+
+
+class EndpointSettings(SettingsGroup):
+    server_url: str | None = Field(
+        None, description="Reward server, such as http://localhost:5000. Default: a private one with the rule reward."
+    )
+    batch_size: int = Field(64, ge=1, description="Most texts in one request.")
+    concurrency: int = Field(2, ge=1, le=256, description="Most requests in flight to one server.")
+    timeout: float = Field(120, gt=0, description="Seconds to wait for an answer.")
+    retries: int = Field(4, ge=0, description="Further tries after a request fails for a passing reason.")
+    backoff: float = Field(0.5, ge=0, description="Seconds before the first retry; the wait doubles each time.")
+
+
+class EvaluationSettings(SettingsGroup):
+    view: Literal["reply_only", "with_prompt"] = Field("reply_only", description="Whether the prompt is sent too.")
+    sep: str = Field("\\n", description="Text between prompt and reply. \\n and \\t stand for a newline and a tab.")
+    min_coverage: float = Field(0.99, ge=0, le=1, description="Warn when a smaller share of the pairs gets scored.")
+
+
+class AutomationSettings(SettingsGroup):
+    cron: str = Field("0 2 * * *", description="When the schedule runs, once it is switched on in the UI.")
+    timezone: str = Field("UTC", description="Time zone of the schedule, such as Asia/Shanghai.")
+    settle_seconds: int = Field(
+        30, ge=1, description="How long the raw files must stay unchanged before the sensor starts a run."
+    )
+
+
+class PipelineSettings(
+    EvaluationSettings,
+    EndpointSettings,
+    RewardSettings,
+    LengthSettings,
+    TokenizerSettings,
+    CleaningSettings,
+    StorageSettings,
+):
+    """What one run needs."""
+
+
+class Settings(AutomationSettings, PipelineSettings):
+    """Everything."""

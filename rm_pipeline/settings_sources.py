@@ -1,0 +1,73 @@
+"""Where settings come from: flags beat the environment, which beats the settings file."""
+
+import json
+import os
+import tomllib
+from contextlib import suppress
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_origin
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from rm_pipeline.errors import PipelineError, brief
+from rm_pipeline.settings import Settings
+
+ENV_PREFIX = "RM_PIPELINE_"
+CONFIG_VARIABLE = ENV_PREFIX + "CONFIG"
+DEFAULT_FILE = Path("rm-pipeline.toml")
+
+
+def load_settings(config: str | None = None, defaults: dict[str, Any] | None = None, **flags: Any) -> Settings:
+    path = config or os.environ.get(CONFIG_VARIABLE) or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
+    given = {name: (value, name) for name, value in (defaults or {}).items()}
+    for name, value in _read_file(Path(path)).items() if path else ():
+        given[name.replace("-", "_")] = value, f"{name} in {path}"
+    for name in Settings.model_fields:
+        text = os.environ.get(variable := ENV_PREFIX + name.upper())
+        if text or (text == "" and name == "sep"):  # Elsewhere, an empty variable is an unset one.
+            given[name] = text, variable
+    for name, value in flags.items():
+        given[name] = value, "--" + name.replace("_", "-")
+    try:
+        return Settings(**{name: _shaped(name, value) for name, (value, _) in given.items()})
+    except ValidationError as error:
+        problems = (f"{given[str(problem['loc'][0])][1]}: {_explain(problem)}" for problem in error.errors())
+        raise PipelineError("\n".join(problems)) from None
+
+
+def as_environment(settings: Settings) -> dict[str, str]:
+    """The chosen settings as variables, for child processes."""
+    chosen = settings.model_dump(exclude_unset=True, exclude_none=True)
+    return {
+        ENV_PREFIX + name.upper(): value if isinstance(value, str) else json.dumps(value)
+        for name, value in chosen.items()
+    }
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise PipelineError(f"Cannot read the settings file {path}: {brief(error)}. It must be UTF-8 TOML.") from None
+
+
+def _shaped(name: str, value: Any) -> Any:
+    """A list setting also takes a JSON list, one item, or numbers with commas between them."""
+    annotation = getattr(Settings.model_fields.get(name), "annotation", None)
+    if get_origin(annotation) is not list or not isinstance(value, str):
+        return value
+    if value.startswith("["):
+        with suppress(ValueError):
+            return json.loads(value)
+    return value.split(",") if annotation == list[float] else [value]
+
+
+def _explain(problem: ErrorDetails) -> str:
+    if problem["type"] == "string_pattern_mismatch":
+        return f"not a known value. {Settings.model_fields[str(problem['loc'][0])].description}"
+    if problem["type"] != "extra_forbidden":
+        return problem["msg"]
+    close = get_close_matches(str(problem["loc"][0]), Settings.model_fields, n=1)
+    return "no such setting." + (f" Did you mean {close[0]}?" if close else " See rm-pipeline run --help.")

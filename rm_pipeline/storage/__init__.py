@@ -1,0 +1,1 @@
+"""Everything on disk: cached results, shards, scores and published outputs."""

@@ -1,0 +1,110 @@
+"""Files that appear whole or not at all."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+PARTIAL_SUFFIX = ".partial"
+ROW_GROUP_BYTES = 32 << 20
+
+
+@contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """Yields a scratch path that replaces `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with atomic_path(path) as scratch:
+        scratch.write_text(json.dumps(value, ensure_ascii=False, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    """None for a missing or damaged file, which callers rebuild."""
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def write_arrow(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch | pa.Table]) -> None:
+    with atomic_path(path) as scratch, pa.ipc.new_file(os.fspath(scratch), schema) as writer:
+        for batch in batches:
+            writer.write(batch)
+
+
+def arrow_batches(path: Path, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+    with pa.OSFile(os.fspath(path)) as file:
+        reader = pa.ipc.open_file(file)
+        if columns is not None:
+            fields = [reader.schema.get_field_index(name) for name in columns]
+            reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=fields))
+        for number in range(reader.num_record_batches):
+            yield reader.get_batch(number)
+
+
+def read_arrow(path: Path) -> pa.Table:
+    with pa.OSFile(os.fspath(path)) as file:
+        return pa.ipc.open_file(file).read_all()
+
+
+def is_whole_arrow(path: Path) -> bool:
+    """The footer comes last, so a truncated file does not open."""
+    try:
+        with pa.OSFile(os.fspath(path)) as file:
+            pa.ipc.open_file(file)
+    except (OSError, pa.ArrowInvalid):
+        return False
+    return True
+
+
+class ParquetSink:
+    """Collects batches into row groups of a steady size.
+
+    Nothing is compressed: on reply text, Snappy saves about a fifth of the space and makes writing nine times slower.
+    """
+
+    def __init__(self, writer: pq.ParquetWriter) -> None:
+        self._writer = writer
+        self._waiting: list[pa.Table] = []
+        self._waiting_bytes = 0
+
+    def write(self, columns: pa.Table | pa.RecordBatch | dict[str, Any]) -> None:
+        schema = self._writer.schema
+        table = pa.table(columns).select(schema.names).cast(schema)
+        self._waiting.append(table)
+        self._waiting_bytes += table.nbytes
+        if self._waiting_bytes >= ROW_GROUP_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if any(self._waiting):
+            self._writer.write_table(pa.concat_tables(self._waiting))
+        self._waiting, self._waiting_bytes = [], 0
+
+
+@contextmanager
+def parquet_sink(path: Path, schema: pa.Schema) -> Iterator[ParquetSink]:
+    options = {"compression": "none", "use_dictionary": ["source_file", "reason"], "write_statistics": False}
+    with atomic_path(path) as scratch, pq.ParquetWriter(scratch, schema, **options) as writer:
+        sink = ParquetSink(writer)
+        yield sink
+        sink.flush()
+
+
+def write_parquet(path: Path, table: pa.Table) -> None:
+    with atomic_path(path) as scratch:
+        pq.write_table(table, scratch)

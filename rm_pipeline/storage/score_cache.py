@@ -1,0 +1,63 @@
+"""Model outputs by model identity and text, saved as they arrive."""
+
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+KEYS_PER_QUERY = 500
+
+
+@dataclass(frozen=True)
+class ScoreCache:
+    connection: sqlite3.Connection
+    _writing: threading.Lock = field(default_factory=threading.Lock)
+
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, float]:
+        found: dict[bytes, float] = {}
+        for start in range(0, len(keys), KEYS_PER_QUERY):
+            some = keys[start : start + KEYS_PER_QUERY]
+            marks = ",".join("?" * len(some))
+            found.update(self.connection.execute(f"SELECT key, score FROM scores WHERE key IN ({marks})", some))
+        return found
+
+    def put(self, scores: Iterable[tuple[bytes, float]]) -> None:
+        with self._writing, self.connection:
+            self.connection.executemany("INSERT OR REPLACE INTO scores VALUES (?, ?)", scores)
+
+    def forget(self, keys: Iterable[bytes]) -> None:
+        with self._writing, self.connection:
+            self.connection.executemany("DELETE FROM scores WHERE key = ?", ((key,) for key in keys))
+
+    def close(self) -> None:
+        with self._writing:
+            self.connection.close()
+
+
+@contextmanager
+def open_scores(cache: Path, identity: str) -> Iterator[ScoreCache]:
+    """One database per model, so that a user can delete one model's scores."""
+    path = cache / "scores" / f"{identity}.v1.sqlite"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        connection = _connect(path)
+    except sqlite3.OperationalError:
+        raise
+    except sqlite3.DatabaseError:  # Damaged, which costs time only.
+        path.unlink()
+        connection = _connect(path)
+    with closing(ScoreCache(connection)) as scores:
+        yield scores
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=60, check_same_thread=False)
+    # A rollback journal, because WAL is unsafe on network disks. It survives a killed process without syncing.
+    connection.execute("PRAGMA journal_mode = TRUNCATE")
+    connection.execute("PRAGMA synchronous = OFF")
+    connection.execute("CREATE TABLE IF NOT EXISTS scores (key BLOB PRIMARY KEY, score REAL NOT NULL) WITHOUT ROWID")
+    if connection.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
+        raise sqlite3.DatabaseError
+    return connection

@@ -1,0 +1,147 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import dagster as dg
+import pytest
+import torch
+
+from rm_pipeline.settings import ASSET_NAMES
+from rm_pipeline_tests.support import (
+    free_port,
+    invoke,
+    json_of,
+    outputs_of,
+    rows_of,
+    sample_rows,
+    some_pairs,
+    write_pairs,
+)
+
+
+@pytest.fixture
+def run(tokenizer):
+    write_pairs("raw/a.parquet", some_pairs(40))
+    return lambda *flags, **options: invoke(
+        "run", "--raw", "raw", "--out", "out", "--tokenizer", tokenizer, *flags, **options
+    )
+
+
+def test_a_first_run_takes_the_sample_through_the_whole_chain():
+    output = invoke("run")
+    assert "model-written sample" in output
+    assert "the embedder's" in output
+    out = Path("data/out/sample")
+    kept, dropped = rows_of(out / "reply_only_pairs.parquet"), rows_of(out / "dropped_pairs.parquet")
+    assert len(kept) + len(dropped) == len(sample_rows())
+    assert {row["reason"] for row in dropped} == {"empty", "identical", "duplicate", "contradiction", "length_gap"}
+    assert len(rows_of(out / "rule_rewards.parquet")) == 2 * len(kept) == 2 * len(rows_of(out / "http_eval.parquet"))
+    assert json_of(out / "http_eval.json")["view"] == "reply_only"
+
+    with dg.DagsterInstance.from_config(".dagster") as instance:
+        assert [run.is_success for run in instance.get_runs()] == [True]
+        assert not instance.telemetry_enabled
+        for name in ASSET_NAMES:
+            metadata = instance.get_latest_materialization_event(dg.AssetKey(name)).asset_materialization.metadata
+            assert {"dagster/row_count", "dagster/column_schema", "preview"} <= metadata.keys(), name
+
+
+def test_a_rerun_rewrites_nothing_and_a_changed_one_equals_a_rebuild(run):
+    run()
+    stamps = {path: path.stat().st_mtime_ns for path in Path("out").glob("*.*") if path.is_file()}
+    run()
+    assert {path: path.stat().st_mtime_ns for path in stamps} == stamps
+
+    write_pairs("raw/b.parquet", some_pairs(10, "b"))
+    run("--min-len", "5", "--quantile", "0.5")
+    rerun = outputs_of("out")
+    shutil.rmtree("out")
+    run("--min-len", "5", "--quantile", "0.5")
+    assert outputs_of("out") == rerun
+
+
+def test_data_versions_cover_settings(run):
+    def versions(*flags):
+        run("--until", "reply_only_pairs", *flags)
+        with dg.DagsterInstance.from_config(".dagster") as instance:
+            events = [instance.get_latest_materialization_event(dg.AssetKey(name)) for name in ASSET_NAMES[:4]]
+            return [event.asset_materialization.tags["dagster/data_version"] for event in events]
+
+    assert [a == b for a, b in zip(versions(), versions("--quantile", "0.5"), strict=True)] == [
+        True,
+        True,
+        False,
+        False,
+    ]
+
+
+def test_a_failed_run_leaves_the_last_good_outputs(run):
+    run()
+    good = outputs_of("out")
+    write_pairs("raw/b.parquet", some_pairs(10, "b"))
+    assert "is not working" in run("--server-url", f"http://127.0.0.1:{free_port()}", "--retries", "0", expect=1)
+    assert outputs_of("out") == good
+
+    Path("raw/broken.parquet").write_text("half a file")
+    assert "broken.parquet" in run(expect=1)
+    assert outputs_of("out") == good
+
+    shutil.rmtree("raw")
+    write_pairs("raw/c.parquet", [("p", "same", "same")])
+    assert "No pair is left of 1 read (dropped: 1 identical)" in run(expect=1)
+    assert outputs_of("out") == good
+
+
+def test_a_first_run_that_fails_late_keeps_what_it_finished(run):
+    run("--server-url", f"http://127.0.0.1:{free_port()}", "--retries", "0", expect=1)
+    assert "reply_only_pairs.parquet" in outputs_of("out")
+
+
+def test_outputs_of_older_data_are_set_aside(run):
+    run()
+    scores = Path("out/http_eval.csv").read_bytes()
+    run("--until", "reply_only_pairs")
+    assert Path("out/http_eval.csv").exists()
+    run("--until", "reply_only_pairs", "--quantile", "0.5")
+    assert not Path("out/http_eval.csv").exists()
+    assert Path("out/outdated/http_eval.csv").read_bytes() == scores
+
+
+def test_unscored_pairs_raise_a_warning(run, serve):
+    server = serve(lambda text: None if text == "bad a1" else len(text))
+    assert "1 of 40 pairs are unscored" in run("--server-url", server.url, "--quantile", "1")
+
+
+def test_two_raw_folders_of_one_name_do_not_replace_each_other(tokenizer):
+    for team in ("one", "two"):
+        write_pairs(f"{team}/pk/a.parquet", some_pairs(3, team))
+    invoke("run", "--raw", "one/pk", "--tokenizer", tokenizer, "--until", "length_stats")
+    assert "another raw folder" in invoke("run", "--raw", "two/pk", "--tokenizer", tokenizer, expect=1)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--device", f"cuda:{torch.cuda.device_count()}"], "Use --device cpu or auto"),
+        (["--device", "gpu"], "auto, cpu, cuda"),
+        (["--quantile", "95"], "--quantile: Input should be less than or equal to 1"),
+        (["--raw", "missing"], "missing is not a folder"),
+        (["--out", "raw"], "among the raw files"),
+        (["--cutoff", "0"], "Raise --cutoff"),
+        (["--server-url", "http://me:hunter2@127.0.0.1:1"], "holds credentials"),
+    ],
+)
+def test_mistakes_get_a_plain_message(run, flags, message):
+    write_pairs("raw/a.parquet", [("p", "a long reply", "b")])
+    output = run(*flags, expect=1)
+    assert message in output
+    assert "hunter2" not in output
+
+
+def test_help_imports_nothing_heavy():
+    imports = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "rm_pipeline", "--help"], capture_output=True, text=True
+    )
+    assert "serve" in imports.stdout
+    assert not [name for name in ("dagster", "torch", "numpy", "pyarrow", "pydantic") if name in imports.stderr]

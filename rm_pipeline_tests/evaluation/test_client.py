@@ -1,0 +1,129 @@
+import itertools
+import math
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from rm_pipeline.errors import PipelineError
+from rm_pipeline.evaluation.client import RewardClient
+from rm_pipeline.evaluation.endpoints import Endpoint
+from rm_pipeline.evaluation.identity import PROBES
+from rm_pipeline.evaluation.scoring import score_texts
+from rm_pipeline_tests.support import free_port, hash_score
+
+TEXTS = [f"text {n} " + "x" * (n * 7 % 10) for n in range(10)]
+EXPECTED = list(map(hash_score, TEXTS))
+
+
+def endpoint(url, **options):
+    return Endpoint(name="model", url=url, **{"backoff": 0.001} | options)
+
+
+def scores_of(server, texts=TEXTS, **options):
+    return score_texts(endpoint(server.url, **options), [texts], len(texts), Path("cache")).scores.tolist()
+
+
+def test_each_distinct_text_is_sent_once_in_order_of_length(serve):
+    server = serve()
+    assert scores_of(server, TEXTS * 3, batch_size=4, concurrency=1) == EXPECTED * 3
+    assert server.data_texts() == sorted(TEXTS, key=len)
+    assert max(map(len, server.answered)) == 4
+
+
+@pytest.mark.parametrize("fault", [(500, {}), (503, {}), (429, {}), "reset", (200, b"<html>"), (200, {"rewards": [1]})])
+def test_a_passing_fault_is_retried(serve, fault):
+    faults = [fault] * 3
+    server = serve(intercept=lambda request: faults.pop() if faults else None)
+    assert RewardClient(endpoint(server.url)).score(TEXTS) == EXPECTED
+
+
+def test_waits_double_and_follow_retry_after(serve):
+    faults, waits = [(429, {}, {"Retry-After": "7"}), (503, {}), (503, {})], []
+    client = RewardClient(endpoint(serve(intercept=lambda request: faults.pop() if faults else None).url, backoff=1))
+    client._pause = waits.append
+    client.score(TEXTS)
+    assert waits == [1, 2, 7]
+
+
+@pytest.mark.parametrize("status", [400, 413, 422, 500])
+def test_a_refused_batch_is_split_until_only_the_bad_text_is_unscored(serve, status):
+    refused = []
+    server = serve(
+        intercept=lambda r: (TEXTS[3] in r.texts and not refused.append(tuple(r.texts)) and (status, {})) or None
+    )
+    scores = scores_of(server)
+    assert math.isnan(scores.pop(3))
+    assert scores == EXPECTED[:3] + EXPECTED[4:]
+    assert (len(refused) == len(set(refused))) == (status < 500), "only a 5xx is tried again"
+
+
+@pytest.mark.parametrize("value", [None, math.nan, math.inf])
+def test_a_missing_score_is_unscored_and_asked_for_again(serve, value):
+    server = serve(lambda text: value if text == TEXTS[0] else hash_score(text))
+    assert math.isnan(scores_of(server)[0])
+    server.score, server.answered = hash_score, []
+    assert scores_of(server) == EXPECTED
+    assert server.data_texts() == TEXTS[:1]
+
+
+def test_a_server_that_is_down_or_hangs_fails(serve):
+    with pytest.raises(PipelineError, match=r"refused.*5 tries"):
+        RewardClient(endpoint(f"http://127.0.0.1:{free_port()}")).score(TEXTS)
+    server = serve(intercept=lambda request: time.sleep(1))
+    with pytest.raises(PipelineError, match=r"no answer within 0\.05 s"):
+        scores_of(server, timeout=0.05, retries=1)
+
+
+def test_an_interrupted_evaluation_resumes(serve):
+    server = serve()
+    server.intercept = lambda request: "reset" if len(server.data_texts()) >= 4 else None
+    with pytest.raises(PipelineError, match="not working"):
+        scores_of(server, batch_size=2, concurrency=1)
+    restarted = serve()
+    assert scores_of(restarted, batch_size=2) == EXPECTED
+    assert sorted(restarted.data_texts() + server.data_texts()) == sorted(TEXTS)
+
+
+def test_another_checkpoint_at_the_same_url_reuses_nothing(serve):
+    server = serve()
+    scores_of(server)
+    server.score = lambda text: hash_score(text) + 1e-5
+    assert scores_of(server) == [score + 1e-5 for score in EXPECTED]
+
+
+def test_models_that_agree_on_the_probes_only_are_told_apart(serve):
+    for offset in (1, 2):
+        server = serve(lambda text, offset=offset: 0 if text in PROBES else hash_score(text) + offset)
+        assert scores_of(server) == [score + offset for score in EXPECTED]
+
+
+def test_a_checkpoint_swapped_midway_fails_and_leaves_no_scores(serve):
+    server = serve()
+    server.score = lambda text: hash_score(text) + (len(server.data_texts()) >= 4)
+    with pytest.raises(PipelineError, match="changed during the evaluation"):
+        scores_of(server, batch_size=2, concurrency=1)
+    assert scores_of(serve()) == EXPECTED
+
+
+def test_concurrency_is_bounded(serve):
+    slots, overflows = threading.Semaphore(3), itertools.count()
+
+    def hold_a_slot(request):
+        if slots.acquire(blocking=False):
+            time.sleep(0.02)
+            slots.release()
+        else:
+            next(overflows)
+
+    assert scores_of(serve(intercept=hold_a_slot), batch_size=1, concurrency=3) == EXPECTED
+    assert next(overflows) == 0
+
+
+def test_the_token_is_sent_and_never_shown(serve, monkeypatch):
+    monkeypatch.setenv("RM_PIPELINE_API_KEY", "hunter2")
+    server = serve(intercept=lambda request: (401, {"echo": request.headers["Authorization"]}))
+    with pytest.raises(PipelineError, match=r"Bearer \*\*\*.*RM_PIPELINE_API_KEY") as error:
+        scores_of(server)
+    assert "hunter2" not in str(error.value)

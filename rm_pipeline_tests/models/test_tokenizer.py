@@ -1,0 +1,54 @@
+from pathlib import Path
+
+import fastokens
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoTokenizer
+
+from rm_pipeline.errors import PipelineError
+from rm_pipeline.models.token_counter import TokenCounter
+from rm_pipeline.models.tokenizer import Tokenizer
+from rm_pipeline.pairs import length_stats
+from rm_pipeline.settings import DEFAULT_EMBEDDER
+from rm_pipeline_tests.support import outputs_of, prepare, sample_rows, some_pairs, write_pairs
+
+
+@pytest.mark.parametrize("name", ["small", DEFAULT_EMBEDDER, "openai-community/gpt2"])
+def test_counts_equal_autotokenizers(name, tokenizer):
+    name = tokenizer if name == "small" else name
+    counter = TokenCounter(Tokenizer(name, Path("cache")).file.path)
+    expected = AutoTokenizer.from_pretrained(name)
+
+    def check(texts):
+        assert counter.count(texts).tolist() == list(map(len, expected(texts, add_special_tokens=False)["input_ids"]))
+
+    check([row["chosen"] or "" for row in sample_rows()] + ["很长 long " * 3000])
+    given(st.lists(st.text(), min_size=1))(check)()
+
+
+def test_a_fast_engine_that_miscounts_is_not_used(tokenizer, monkeypatch):
+    write_pairs("raw/a.parquet", some_pairs(30))
+    prepare(tokenizer, out="expected")
+    calls = []
+
+    class OneTokenPerText:
+        def encode_batch_flat(self, texts, add_special_tokens):
+            calls.append(texts)
+            return b"", np.arange(len(texts) + 1, dtype="<u8").tobytes()
+
+        no_padding = no_truncation = lambda self: None
+
+    monkeypatch.setattr(length_stats, "FAST_ENGINE_BYTES", 0)
+    monkeypatch.setattr(fastokens, "Tokenizer", type("Broken", (), {"from_file": lambda path: OneTokenPerText()}))
+    prepare(tokenizer)
+    assert calls
+    assert outputs_of("out") == outputs_of("expected")
+
+
+@pytest.mark.parametrize(("name", "message"), [("./missing", "not a folder"), ("empty", "Cannot load the tokenizer")])
+def test_a_wrong_tokenizer_is_named(name, message):
+    Path("empty").mkdir()
+    with pytest.raises(PipelineError, match=message):
+        _ = Tokenizer(name, Path("cache")).file

@@ -1,0 +1,59 @@
+import shutil
+import sys
+from pathlib import Path
+
+import requests
+from playwright.sync_api import expect
+
+from rm_pipeline_tests.support import (
+    COMMAND,
+    ROOT,
+    background,
+    free_port,
+    invoke,
+    rows_of,
+    some_pairs,
+    wait_for,
+    write_pairs,
+)
+
+
+def run_statuses(url):
+    query = "{ runsOrError { ... on Runs { results { status } } } }"
+    answer = requests.post(f"{url}/graphql", json={"query": query}, timeout=60).json()
+    return [run["status"] for run in answer["data"]["runsOrError"]["results"]]
+
+
+def test_materialize_all_under_a_plain_dagster_dev(page):
+    for name in ("workspace.yaml", "dagster.yaml", "pyproject.toml"):
+        shutil.copy(ROOT / name, name)
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    with background(sys.executable, "-m", "dagster", "dev", "--port", port):
+        wait_for(lambda: run_statuses(url) == [])
+        page.set_default_timeout(60_000)
+        page.goto(f"{url}/asset-groups")
+        page.get_by_role("button", name="Materialize all").click()
+        wait_for(lambda: {"SUCCESS", "FAILURE"} & set(run_statuses(url)), seconds=200)
+        assert run_statuses(url)[-1] == "SUCCESS"
+
+        page.goto(f"{url}/assets/length_stats")
+        histogram = page.locator("img[src^='data:image/png']").first
+        expect(histogram).to_be_visible(timeout=60_000)
+        assert histogram.evaluate("image => image.naturalWidth") > 500
+        assert Path("data/out/sample/http_eval.json").exists()
+
+        before = len(run_statuses(url))
+        invoke("run", "--until", "raw_files")
+        assert len(run_statuses(url)) > before, "a command-line run shows in the same history"
+
+
+def test_the_daemon_runs_the_pipeline_when_a_file_is_dropped(tokenizer):
+    write_pairs("raw/a.parquet", some_pairs(20))
+    flags = ["--raw", "raw", "--out", "out", "--tokenizer", tokenizer, "--quantile", "1"]
+    invoke("run", *flags)
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    with background(*COMMAND, "ui", "--port", port, "--settle-seconds", "1", *flags):
+        assert wait_for(lambda: run_statuses(url)) == ["SUCCESS"]
+        write_pairs("raw/b.parquet", some_pairs(5, "b"))
+        wait_for(lambda: run_statuses(url) == ["SUCCESS", "SUCCESS"])
+    assert len(rows_of("out/http_eval.parquet")) == 25

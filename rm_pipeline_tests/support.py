@@ -1,0 +1,174 @@
+"""Helpers that several test modules share."""
+
+import importlib.util
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import zlib
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from click.testing import CliRunner
+
+from rm_pipeline.cli.main import cli
+from rm_pipeline.models.tokenizer import Tokenizer
+from rm_pipeline.pairs.cleaned_pairs import clean_pairs
+from rm_pipeline.pairs.length_stats import measure_lengths
+from rm_pipeline.pairs.raw_files import list_raw_files
+from rm_pipeline.pairs.reply_only_pairs import filter_pairs
+from rm_pipeline.settings import Settings
+from rm_pipeline.storage.publishing import publish
+from rm_pipeline.storage.workspace import Workspace
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "rm_pipeline"]
+
+
+def sample_rows():
+    files = sorted((ROOT / "rm_pipeline/sample").glob("*.jsonl"))
+    return [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+
+
+def write_pairs(path, rows, **extra_columns):
+    """From (prompt, chosen, reject) tuples."""
+    columns = {
+        name: pa.array([row[n] for row in rows], pa.string()) for n, name in enumerate(["prompt", "chosen", "reject"])
+    }
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    pq.write_table(pa.table(columns | extra_columns), path)
+
+
+def some_pairs(count, tag="a"):
+    return [(f"question {tag}{n}", f"good {tag}{n}" + " yes" * (n % 7), f"bad {tag}{n}") for n in range(count)]
+
+
+def rows_of(path):
+    return pq.read_table(path).to_pylist()
+
+
+def json_of(path):
+    return json.loads(Path(path).read_bytes())
+
+
+def outputs_of(out):
+    """The published files and their bytes, less the record of which run made them."""
+    names = [name for asset in json_of(Path(out, "outputs.json"))["assets"].values() for name in asset["files"]]
+    return {name: Path(out, name).read_bytes() for name in names}
+
+
+def prepare(tokenizer, raw="raw", out="out", **chosen):
+    """The stages up to reply_only_pairs, without Dagster's overhead. Returns the workspace and the last result."""
+    settings = Settings(raw=str(raw), out=str(out), **chosen)
+    workspace = Workspace(settings.out_folder)
+    counter = Tokenizer(tokenizer, workspace.cache)
+    listing = list_raw_files(workspace, settings.raw_folder)
+    cleaned = clean_pairs(workspace, settings.raw_folder, listing, settings, counter)
+    kept = filter_pairs(workspace, measure_lengths(workspace, cleaned, settings, counter))
+    publish(workspace, settings.raw_folder)
+    workspace.prune()
+    return workspace, kept
+
+
+def invoke(*arguments, expect=0):
+    """Runs the command in this process and returns its output. An unhandled exception fails the test."""
+    result = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == expect, result.output
+    assert "Traceback" not in result.output
+    return result.output
+
+
+def load_script(path):
+    spec = importlib.util.spec_from_file_location(f"reference_{path.stem}", path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(OSError):
+            if value := condition():
+                return value
+        time.sleep(0.1)
+    raise TimeoutError(condition)
+
+
+@contextmanager
+def background(*command, **options):
+    """A process whose whole group ends with the block. Its output goes to background.log."""
+    with Path("background.log").open("ab") as log:
+        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, start_new_session=True, **options)
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def hash_score(text):
+    return zlib.crc32(text.encode()) / 2**32
+
+
+class FakeServer(ThreadingHTTPServer):
+    """Speaks /get_reward. `intercept(request)` may answer instead, with (status, body[, headers]) or "reset"."""
+
+    def __init__(self, score=hash_score, intercept=lambda request: None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.score, self.intercept = score, intercept
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.answered = []
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, *_):
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(*_)
+
+    def data_texts(self):
+        """The texts it has scored, less the probes."""
+        from rm_pipeline.evaluation.identity import PROBES
+
+        return [text for batch in self.answered for text in batch if text not in PROBES]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.texts = self.body.get("query")
+        answer = self.server.intercept(self)
+        if answer == "reset":
+            return
+        if answer is None:
+            answer = 200, {"rewards": [self.server.score(text) for text in self.texts]}
+            self.server.answered.append(self.texts)
+        status, body, headers = (*answer, {})[:3]
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": len(data), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
