@@ -11,6 +11,9 @@ local_artifact_storage:
 telemetry:
   enabled: false
 
+nux:
+  enabled: false
+
 concurrency:
   pools:
     default_limit: 1

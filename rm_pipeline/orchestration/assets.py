@@ -9,7 +9,7 @@ from rm_pipeline.orchestration import resources as use
 from rm_pipeline.orchestration.metadata import described, described_file, image, table
 from rm_pipeline.orchestration.steps import step
 from rm_pipeline.pairs.cleaned_pairs import clean_pairs
-from rm_pipeline.pairs.length_stats import HISTOGRAM, measure_lengths
+from rm_pipeline.pairs.length_stats import HISTOGRAM, THUMBNAIL, measure_lengths
 from rm_pipeline.pairs.pair_set import PairSet
 from rm_pipeline.pairs.raw_files import list_raw_files
 from rm_pipeline.pairs.reply_only_pairs import KEPT, filter_pairs
@@ -73,10 +73,13 @@ def length_stats(
         result = measure_lengths(run.workspace, cleaned, lengths, counter)
         pairs = PairSet.load(result)
         counts = pairs.index.select(["source_row", "chosen_tokens", "reject_tokens"]).filter(pairs.kept)
-        metadata = {name: result.facts[name] for name in ("cutoff", "quantiles", "tokenizer")}
-        return run.finish(
-            result, {"histogram": image(result.output(HISTOGRAM))} | metadata | described(counts, len(counts))
-        )
+        metadata = {
+            "histogram": image(
+                (result.folder / THUMBNAIL).read_bytes(), "Pairs by token gap. Orange is past the cutoff."
+            ),
+            "full histogram": image(result.output(HISTOGRAM).read_bytes()),
+        }
+        return run.finish(result, metadata | result.facts | described(counts, len(counts)))
 
 
 @dg.asset(

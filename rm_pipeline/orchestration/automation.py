@@ -11,6 +11,7 @@ from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.orchestration.resources import StorageResource
 from rm_pipeline.pairs.raw_files import is_published, snapshot
 from rm_pipeline.settings import AutomationSettings
+from rm_pipeline.storage.workspace import Workspace
 
 
 def build_sensor(job: Any, settings: AutomationSettings) -> dg.SensorDefinition:
@@ -43,6 +44,8 @@ def _decide(cursor: dict[str, Any], raw: Path, out: Path, settle_seconds: int) -
         return dg.SkipReason("No raw file has changed.")
     if time.time() - cursor["since"] < settle_seconds:
         return dg.SkipReason("Waiting for the raw files to stop changing.")
+    if Workspace(out).is_busy():
+        return dg.SkipReason("Waiting for the current run to finish.")
     is_first_look = "handled" not in cursor
     cursor["handled"] = cursor["seen"]
     if is_first_look and is_published(raw, out):

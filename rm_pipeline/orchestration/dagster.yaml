@@ -1,6 +1,9 @@
 telemetry:
   enabled: false
 
+nux:
+  enabled: false
+
 concurrency:
   pools:
     default_limit: 1

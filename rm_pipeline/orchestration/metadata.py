@@ -36,8 +36,8 @@ def described_file(path: Path) -> dict[str, Any]:
         return described(next(file.iter_batches(PREVIEW_ROWS), file.schema_arrow.empty_table()), file.metadata.num_rows)
 
 
-def image(path: Path) -> dg.MetadataValue:
-    return dg.MetadataValue.md(f"![plot](data:image/png;base64,{b64encode(path.read_bytes()).decode()})")
+def image(png: bytes, caption: str = "") -> dg.MarkdownMetadataValue:
+    return dg.MetadataValue.md(f"![plot](data:image/png;base64,{b64encode(png).decode()})\n\n{caption}")
 
 
 def _cell(value: Any) -> Any:

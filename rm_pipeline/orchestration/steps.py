@@ -46,7 +46,10 @@ class Step:
         context = self.context
         planned = set(context.run.step_keys_to_execute or context.job_def.graph.node_names())
         events = context.instance.all_logs(context.run.run_id, of_type=dg.DagsterEventType.STEP_SUCCESS)
-        return planned.intersection(ASSET_NAMES) <= {context.op_execution_context.op.name, *(event.step_key for event in events)}
+        return planned.intersection(ASSET_NAMES) <= {
+            context.op_execution_context.op.name,
+            *(event.step_key for event in events),
+        }
 
 
 @contextmanager

@@ -10,12 +10,12 @@ from rm_pipeline.models.token_counter import EnginesDisagree, TokenCounter
 from rm_pipeline.models.tokenizer import Tokenizer
 from rm_pipeline.pairs.pair_set import SIDES, PairSet, Source
 from rm_pipeline.parallel import FILES_AT_ONCE, ordered_map, progress_bar
-from rm_pipeline.report.plots import plot_token_gaps
+from rm_pipeline.report.histogram import Histogram
 from rm_pipeline.settings import LengthSettings
 from rm_pipeline.storage.files import read_arrow, write_json
 from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace
 
-STATS, HISTOGRAM = "length_stats.json", "len_diff_distribution.png"
+STATS, HISTOGRAM, THUMBNAIL = "length_stats.json", "len_diff_distribution.png", "thumbnail.png"
 QUANTILES = (0.5, 0.75, 0.9, 0.95, 0.99)
 TOKENS_SCHEMA = pa.schema([(f"{side}_tokens", pa.int32()) for side in SIDES])
 # Below this much text, the fast engine takes longer to load than it saves.
@@ -37,7 +37,9 @@ def measure_lengths(workspace: Workspace, cleaned: Result, settings: LengthSetti
             "tokenizer": tokenizer.name,
         }
         write_json(draft.output(STATS), stats)
-        draft.output(HISTOGRAM).write_bytes(plot_token_gaps(gaps, cutoff, stats["cutoff_quantile"]))
+        histogram = Histogram.of(gaps, cutoff)
+        draft.output(HISTOGRAM).write_bytes(histogram.plot(stats["cutoff_quantile"]))
+        (draft.folder / THUMBNAIL).write_bytes(histogram.thumbnail())
         return stats
 
     recipe = [settings.model_dump(), tokenizer.name, tokenizer.file.identity]

@@ -110,6 +110,14 @@ class Workspace:
         finally:
             lock.release()
 
+    def is_busy(self) -> bool:
+        if (self.cache / "lock").exists():
+            try:
+                FileLock(self.cache / "lock").acquire(timeout=0).lock.release()
+            except Timeout:
+                return True
+        return False
+
     def build(self, name: str, inputs: Sequence[Result], settings: Any, make: Callable[[Draft], Facts]) -> Result:
         """The stage's result for these inputs and settings. `make` runs only if the latest result is another one."""
         versions = {result.name: result.version for result in inputs}

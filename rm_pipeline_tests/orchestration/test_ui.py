@@ -32,14 +32,18 @@ def test_materialize_all_under_a_plain_dagster_dev(page):
         wait_for(lambda: run_statuses(url) == [])
         page.set_default_timeout(60_000)
         page.goto(f"{url}/asset-groups")
+        page.get_by_text("reply_only_pairs").first.wait_for()
         page.get_by_role("button", name="Materialize all").click()
+        page.get_by_text("Launched run").wait_for()
         wait_for(lambda: {"SUCCESS", "FAILURE"} & set(run_statuses(url)), seconds=200)
-        assert run_statuses(url)[-1] == "SUCCESS"
+        assert run_statuses(url) == ["SUCCESS"]
 
         page.goto(f"{url}/assets/length_stats")
         histogram = page.locator("img[src^='data:image/png']").first
         expect(histogram).to_be_visible(timeout=60_000)
-        assert histogram.evaluate("image => image.naturalWidth") > 500
+        assert histogram.evaluate("image => image.naturalWidth") > 100
+        page.get_by_text("[Show Markdown]").click()
+        expect(page.get_by_role("dialog").locator("img")).to_have_js_property("naturalWidth", 880)
         assert Path("data/out/sample/http_eval.json").exists()
 
         before = len(run_statuses(url))
