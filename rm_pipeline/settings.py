@@ -1,13 +1,24 @@
 """Every setting, declared once. Flags, the settings file, the environment and the launchpad all derive from here."""
 
+import re
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-ASSET_NAMES = ("raw_files", "cleaned_pairs", "length_stats", "reply_only_pairs", "rule_rewards", "http_eval")
+ASSET_NAMES = (
+    "raw_files",
+    "cleaned_pairs",
+    "length_stats",
+    "reply_only_pairs",
+    "rule_rewards",
+    "data_audit",
+    "training_sets",
+    "http_eval",
+)
 SAMPLE_FOLDER = "data/sample"
 DEFAULT_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+ESCAPE = re.compile(r"\\(?:[\\'\"abfnrtv]|[0-7]{1,3}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5})")
 
 
 class SettingsGroup(BaseModel):
@@ -27,6 +38,15 @@ class StorageSettings(SettingsGroup):
         return Path(self.out or f"data/out/{self.raw_folder.name}").expanduser().resolve()
 
 
+class ReadingSettings(SettingsGroup):
+    columns: list[str] = Field(
+        [],
+        description="Which column is which, where their names do not tell: [PATTERN:]ROLE=COLUMN,... "
+        "For example 'old/*.csv:chosen=good,rejected=bad'. Repeatable.",
+    )
+    ignore: list[str] = Field(["dataset_info*.json"], description="Pattern of raw files to leave out. Repeatable.")
+
+
 class CleaningSettings(SettingsGroup):
     cleaning: Literal["safe", "plain"] = Field(
         "safe",
@@ -44,6 +64,44 @@ class TokenizerSettings(SettingsGroup):
 class LengthSettings(SettingsGroup):
     quantile: float = Field(0.95, ge=0, le=1, description="Keep pairs whose token gap is at most this quantile.")
     cutoff: float | None = Field(None, ge=0, description="A fixed largest token gap, used instead of the quantile.")
+
+
+class AuditSettings(SettingsGroup):
+    max_length: int = Field(1024, ge=1, description="The trainer's maximum length, in tokens.")
+    max_drop_rate: float = Field(0.5, ge=0, le=1, description="Warn when a file loses a larger share of its pairs.")
+    max_bias: float = Field(
+        0.1, ge=0, le=0.5, description="Warn when the win rate of length or of a style is further than this from 0.5."
+    )
+    max_too_long: float = Field(0.05, ge=0, le=1, description="Warn when a larger share of pairs exceeds max_length.")
+    max_conflicts: float = Field(
+        0.01, ge=0, le=1, description="Warn when a larger share of pairs is on cycles, opposed, or identical once cut."
+    )
+    max_drift: float = Field(
+        0.2, ge=0, le=1, description="Warn when a share in the newest files differs from the older ones' by more."
+    )
+
+
+class TrainingSetSettings(SettingsGroup):
+    holdout: float = Field(0.1, ge=0, lt=1, description="Share of the prompts to hold out from training.")
+    near_duplicates: float = Field(
+        0.8, ge=0, le=1, description="Similarity from which a pair nearly repeats an earlier one. 0 removes none."
+    )
+    benchmark: list[str] = Field([], description="File or folder whose prompts must not be trained on. Repeatable.")
+    balance_lengths: bool = Field(False, description="Remove pairs until the longer reply wins half of the time.")
+    export: list[Annotated[str, Field(pattern="^(reply_only|with_prompt|chat)$")]] = Field(
+        ["reply_only", "with_prompt"],
+        min_length=1,
+        description="What to write: reply_only, with_prompt or chat. Repeatable.",
+    )
+
+
+class TextSettings(SettingsGroup):
+    sep: str = Field("\\n", description="Text between prompt and reply. \\n and \\t stand for a newline and a tab.")
+
+    @property
+    def separator(self) -> str:
+        """Each escape is decoded by itself: decoding the whole text would garble Chinese."""
+        return ESCAPE.sub(lambda match: match[0].encode().decode("unicode_escape"), self.sep)
 
 
 class DeviceSettings(SettingsGroup):
@@ -91,7 +149,6 @@ class EndpointSettings(SettingsGroup):
 
 class EvaluationSettings(SettingsGroup):
     view: Literal["reply_only", "with_prompt"] = Field("reply_only", description="Whether the prompt is sent too.")
-    sep: str = Field("\\n", description="Text between prompt and reply. \\n and \\t stand for a newline and a tab.")
     min_coverage: float = Field(0.99, ge=0, le=1, description="Warn when a smaller share of the pairs gets scored.")
 
 
@@ -106,10 +163,14 @@ class AutomationSettings(SettingsGroup):
 class PipelineSettings(
     EvaluationSettings,
     EndpointSettings,
+    TextSettings,
+    TrainingSetSettings,
+    AuditSettings,
     RewardSettings,
     LengthSettings,
     TokenizerSettings,
     CleaningSettings,
+    ReadingSettings,
     StorageSettings,
 ):
     """What one run needs."""

@@ -10,6 +10,8 @@ from rm_pipeline_tests.support import FakeServer, sample_rows
 
 # Test workers already fill the cores, and contending torch threads spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("quick")

@@ -24,6 +24,7 @@ from rm_pipeline.pairs.cleaned_pairs import clean_pairs
 from rm_pipeline.pairs.length_stats import measure_lengths
 from rm_pipeline.pairs.raw_files import list_raw_files
 from rm_pipeline.pairs.reply_only_pairs import filter_pairs
+from rm_pipeline.reading.pairs import read_pairs
 from rm_pipeline.settings import Settings
 from rm_pipeline.storage.publishing import publish
 from rm_pipeline.storage.workspace import Workspace
@@ -54,6 +55,29 @@ def rows_of(path):
     return pq.read_table(path).to_pylist()
 
 
+def pairs_in(path, *columns, hints=None):
+    batches = read_pairs(Path(path), Path(path).name, hints or {})
+    return [
+        tuple(row[name] for name in columns or ("prompt", "chosen", "reject")) for b in batches for row in b.to_pylist()
+    ]
+
+
+def tiny_config(**options):
+    """A decoder that fits the `tokenizer` fixture."""
+    from transformers import LlamaConfig
+
+    sizes = {
+        "vocab_size": 2000,
+        "hidden_size": 16,
+        "intermediate_size": 32,
+        "num_hidden_layers": 1,
+        "num_attention_heads": 2,
+    }
+    return LlamaConfig(
+        **sizes | {"num_labels": 1, "pad_token_id": 0, "bos_token_id": None, "eos_token_id": 2} | options
+    )
+
+
 def json_of(path):
     return json.loads(Path(path).read_bytes())
 
@@ -70,7 +94,7 @@ def prepare(tokenizer, raw="raw", out="out", **chosen):
     workspace = Workspace(settings.out_folder)
     counter = Tokenizer(tokenizer, workspace.cache)
     listing = list_raw_files(workspace, settings.raw_folder)
-    cleaned = clean_pairs(workspace, settings.raw_folder, listing, settings, counter)
+    cleaned = clean_pairs(workspace, settings.raw_folder, listing, settings, settings, counter)
     kept = filter_pairs(workspace, measure_lengths(workspace, cleaned, settings, counter))
     publish(workspace, settings.raw_folder)
     workspace.prune()

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from rm_pipeline.cli.options import spellings, with_settings
-from rm_pipeline.settings import EndpointSettings, EvaluationSettings, Settings
+from rm_pipeline.settings import EndpointSettings, EvaluationSettings, ReadingSettings, Settings, TextSettings
 
 
 @click.command("eval")
@@ -13,14 +13,16 @@ from rm_pipeline.settings import EndpointSettings, EvaluationSettings, Settings
 @click.option(*spellings("rejected_key"), help="Column of the worse reply. Default: reject or rejected.")
 @click.option(*spellings("save_csv"), default="rm_http_eval.csv", type=Path, show_default=True, help="Where scores go.")
 @click.option(*spellings("print_each"), is_flag=True, help="Print each pair's scores.")
-@with_settings(EndpointSettings, EvaluationSettings, view="with_prompt", sep="")
+@with_settings(
+    EndpointSettings, EvaluationSettings, TextSettings, ReadingSettings, without=["ignore"], view="with_prompt", sep=""
+)
 def command(settings: Settings, data_path: Path, save_csv: Path, print_each: bool, **keys: str | None) -> None:
     from rm_pipeline.cli.summary import evaluation_line, per_pair_lines
     from rm_pipeline.evaluation.single_file import evaluate_file
 
     if not settings.server_url:
         raise click.UsageError("Missing option '--server_url'.")
-    roles = {"prompt": keys["prompt_key"], "chosen": keys["chosen_key"], "reject": keys["rejected_key"]}
+    roles = {"prompt": keys["prompt_key"], "chosen": keys["chosen_key"], "rejected": keys["rejected_key"]}
     scores, summary = evaluate_file(data_path, {role: name for role, name in roles.items() if name}, save_csv, settings)
     if print_each:
         click.echo("\n".join(per_pair_lines(scores.tolist())))

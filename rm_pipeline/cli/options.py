@@ -43,7 +43,7 @@ def _option(name: str, field: FieldInfo, default: Any) -> Callable:
         flags = [f"{flags[0]}/--no-{flags[0][2:]}"]
     elif get_origin(field.annotation) is Literal:
         options["type"] = click.Choice(kinds)
-    elif field.annotation == list[str]:
+    elif get_origin(field.annotation) is list and kinds != (float,):
         options |= {"multiple": True, "metavar": "TEXT"}
     else:
         options["metavar"] = "TEXT" if str in kinds else "N"

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from rm_pipeline.pairs.raw_files import find_files
 from rm_pipeline.settings import SAMPLE_FOLDER, Settings
 from rm_pipeline.storage.workspace import Facts, Workspace
 
@@ -14,6 +13,11 @@ Line = tuple[str, str]
 def run_summary(settings: Settings, assets: list[str], warnings: list[str]) -> str:
     facts = {result.name: result.facts for result in Workspace(settings.out_folder).results() if result.name in assets}
     lines = [*_data_lines(settings, facts)]
+    if "data_audit" in facts and (bias := facts["data_audit"]["overall"]["bias"]["longer"])["after_filter"]["pairs"]:
+        before, after = (bias[when]["share"] for when in ("before_filter", "after_filter"))
+        lines.append(("Longer wins", f"{before:.1%} before the length filter, {after:.1%} after"))
+    if sets := facts.get("training_sets"):
+        lines.append(("Training", _training_line(sets)))
     if rules := facts.get("rule_rewards"):
         lines.append(("Rule reward", f"agrees with {rules['agreement']:.1%} of labels ({rules['ties']:,} ties)"))
     if "http_eval" in facts:
@@ -21,6 +25,15 @@ def run_summary(settings: Settings, assets: list[str], warnings: list[str]) -> s
     lines += [("Warning", warning) for warning in warnings]
     lines.append(("Results", shown_path(settings.out_folder)))
     return "\n".join(f"{label:<13}{text}" for label, text in lines)
+
+
+def _training_line(sets: Facts) -> str:
+    line = f"{sets['train']:,} train and {sets['holdout']:,} holdout pairs"
+    if sets["removed"]:
+        line += "; removed " + ", ".join(f"{count:,} {reason}" for reason, count in sets["removed"].items())
+    if "length_balance" in sets["removed"]:
+        line += f" (longer wins {sets['longer_wins_before_balancing']:.1%} -> {sets['longer_wins']:.1%})"
+    return line
 
 
 def evaluation_line(facts: Facts) -> str:
@@ -51,7 +64,7 @@ def _data_lines(settings: Settings, facts: dict[str, Facts]) -> Iterator[Line]:
         source += " (the model-written sample; use --raw for your own)"
     counts = facts.get("reply_only_pairs") or facts.get("cleaned_pairs")
     yield "Read", f"{counts['read']:,} pairs from {source}" if counts else source
-    if ignored := find_files(settings.raw_folder)[1]:
+    if ignored := facts["raw_files"]["ignored"]:
         yield "Ignored", ", ".join(ignored[:5]) + (f" and {len(ignored) - 5:,} more" if len(ignored) > 5 else "")
     if lengths := facts.get("length_stats"):
         yield (

@@ -16,9 +16,14 @@ from rm_pipeline.storage.workspace import Facts
 
 
 def evaluate(
-    endpoint: Endpoint, batches: Iterable[pa.RecordBatch], pairs: int, settings: EvaluationSettings, cache: Path
+    endpoint: Endpoint,
+    batches: Iterable[pa.RecordBatch],
+    pairs: int,
+    settings: EvaluationSettings,
+    separator: str,
+    cache: Path,
 ) -> tuple[np.ndarray, Facts]:
-    scored = score_texts(endpoint, (render_pairs(batch, settings) for batch in batches), 2 * pairs, cache)
+    scored = score_texts(endpoint, (render_pairs(batch, settings, separator) for batch in batches), 2 * pairs, cache)
     scores = scored.scores.reshape(-1, 2)
     if np.isnan(scores).any(axis=1).all():
         cause = next(iter(scored.unscored_causes))

@@ -1,8 +1,14 @@
 """The assets. Each calls one plain function and reports its result. Docstrings show in the UI."""
 
+from pathlib import Path
+
 import dagster as dg
 import pyarrow as pa
 
+from rm_pipeline.curation.audit import audit_pairs
+from rm_pipeline.curation.exports import export_path
+from rm_pipeline.curation.findings import FINDINGS
+from rm_pipeline.curation.training_sets import build_training_sets
 from rm_pipeline.evaluation.http_eval import evaluate_pairs
 from rm_pipeline.orchestration import checks
 from rm_pipeline.orchestration import resources as use
@@ -23,7 +29,7 @@ GPU_POOL = "gpu"
 def raw_files(context: dg.AssetExecutionContext, storage: use.StorageResource) -> dg.MaterializeResult:
     """The data files in the raw folder. One row per file, with its content hash."""
     with step(context, storage) as run:
-        result = list_raw_files(run.workspace, storage.raw_folder)
+        result = list_raw_files(run.workspace, storage.raw_folder, storage.ignore)
         files, ignored = result.facts["files"], result.facts["ignored"]
         metadata = described(pa.Table.from_pylist(files), len(files)) | {
             "folder": dg.MetadataValue.path(storage.raw_folder)
@@ -42,7 +48,7 @@ def cleaned_pairs(
     """Pairs without chat markers, repeats or contradictions. One row per pair, with its prompt and origin."""
     with step(context, storage) as run:
         listing, counter = run.workspace.latest("raw_files"), tokenizer.open(embedder, run.workspace)
-        result = clean_pairs(run.workspace, storage.raw_folder, listing, cleaning, counter)
+        result = clean_pairs(run.workspace, storage.raw_folder, listing, storage, cleaning, counter)
         pairs, facts = PairSet.load(result), result.facts
         files = [
             {
@@ -115,6 +121,46 @@ def rule_rewards(
         return run.finish(result, metadata | described_file(result.output(OUTPUT)), [outcome])
 
 
+@dg.asset(group_name=GROUP, deps=[reply_only_pairs], check_specs=checks.specs("data_audit", *FINDINGS))
+def data_audit(
+    context: dg.AssetExecutionContext,
+    storage: use.StorageResource,
+    audit: use.AuditResource,
+    tokenizer: use.TokenizerResource,
+    embedder: use.EmbedderResource,
+    text: use.TextResource,
+) -> dg.MaterializeResult:
+    """Biases, truncation, conflicting labels and drift, overall and per file and subset. One row per flagged pair."""
+    with step(context, storage) as run:
+        kept, counter = run.workspace.latest("reply_only_pairs"), tokenizer.open(embedder, run.workspace)
+        result = audit_pairs(run.workspace, kept, audit, counter, text.separator)
+        plots = {
+            Path(name).stem: image(result.output(name).read_bytes()) for name in result.outputs if name.endswith(".png")
+        }
+        metadata = (
+            plots
+            | {"overall": result.facts["overall"]}
+            | described_file(result.output("data_audit/flagged_pairs.parquet"))
+        )
+        return run.finish(result, metadata, [checks.outcome(*finding) for finding in result.facts["findings"].items()])
+
+
+@dg.asset(group_name=GROUP, deps=[reply_only_pairs], check_specs=checks.specs("training_sets", "both_splits_filled"))
+def training_sets(
+    context: dg.AssetExecutionContext,
+    storage: use.StorageResource,
+    exports: use.ExportsResource,
+    text: use.TextResource,
+) -> dg.MaterializeResult:
+    """Train and holdout sets, split by prompt, without near-duplicates or benchmark prompts. One row per train pair."""
+    with step(context, storage) as run:
+        result = build_training_sets(
+            run.workspace, run.workspace.latest("reply_only_pairs"), exports, storage, text.separator
+        )
+        metadata = result.facts | described_file(result.output(export_path(exports.export[-1], "train")))
+        return run.finish(result, metadata, [checks.both_splits_filled(result.facts, exports.holdout)])
+
+
 @dg.asset(group_name=GROUP, deps=[reply_only_pairs], check_specs=checks.specs("http_eval", "evaluation_coverage"))
 def http_eval(
     context: dg.AssetExecutionContext,
@@ -122,12 +168,15 @@ def http_eval(
     endpoints: use.EndpointsResource,
     evaluation: use.EvaluationResource,
     rules: use.RulesResource,
+    text: use.TextResource,
 ) -> dg.MaterializeResult:
     """A reward server's scores for both replies, and whether the chosen one won. One row per pair."""
     with step(context, storage) as run:
-        result = evaluate_pairs(run.workspace, run.workspace.latest("reply_only_pairs"), endpoints, evaluation, rules)
+        result = evaluate_pairs(
+            run.workspace, run.workspace.latest("reply_only_pairs"), endpoints, evaluation, rules, text.separator
+        )
         outcome = checks.evaluation_coverage(result.facts, evaluation.min_coverage)
         return run.finish(result, result.facts | described_file(result.output("http_eval.parquet")), [outcome])
 
 
-ASSETS = [raw_files, cleaned_pairs, length_stats, reply_only_pairs, rule_rewards, http_eval]
+ASSETS = [raw_files, cleaned_pairs, length_stats, reply_only_pairs, rule_rewards, data_audit, training_sets, http_eval]

@@ -2,7 +2,6 @@
 
 import json
 import time
-from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -25,30 +24,30 @@ def build_sensor(job: Any, settings: AutomationSettings) -> dg.SensorDefinition:
         context: dg.SensorEvaluationContext, storage: StorageResource
     ) -> dg.RunRequest | dg.SkipReason:
         try:
-            seen = snapshot(storage.raw_folder)
+            seen = snapshot(storage.raw_folder, storage.ignore)
         except OSError as error:
             return dg.SkipReason(f"Cannot list {storage.raw_folder}: {error.strerror}.")
         cursor = json.loads(context.cursor or "{}")
         if cursor.get("seen") != seen:
             # No run key: adding a file and deleting it again brings back an earlier state, which must run too.
             cursor |= {"seen": seen, "since": time.time()}
-        outcome = _decide(cursor, storage.raw_folder, storage.out_folder, settings.settle_seconds)
+        outcome = _decide(cursor, storage, settings.settle_seconds)
         context.update_cursor(json.dumps(cursor))
         return outcome
 
     return raw_files_sensor
 
 
-def _decide(cursor: dict[str, Any], raw: Path, out: Path, settle_seconds: int) -> dg.RunRequest | dg.SkipReason:
+def _decide(cursor: dict[str, Any], storage: StorageResource, settle_seconds: int) -> dg.RunRequest | dg.SkipReason:
     if cursor.get("handled") == cursor["seen"]:
         return dg.SkipReason("No raw file has changed.")
     if time.time() - cursor["since"] < settle_seconds:
         return dg.SkipReason("Waiting for the raw files to stop changing.")
-    if Workspace(out).is_busy():
+    if Workspace(storage.out_folder).is_busy():
         return dg.SkipReason("Waiting for the current run to finish.")
     is_first_look = "handled" not in cursor
     cursor["handled"] = cursor["seen"]
-    if is_first_look and is_published(raw, out):
+    if is_first_look and is_published(storage.raw_folder, storage.out_folder, storage.ignore):
         return dg.SkipReason("The results are up to date.")
     return dg.RunRequest()
 

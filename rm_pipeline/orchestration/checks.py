@@ -2,14 +2,16 @@
 
 import dagster as dg
 
+from rm_pipeline.curation.findings import FINDINGS
 from rm_pipeline.storage.workspace import Facts
 
 DESCRIPTIONS = {
     "not_empty": "At least one pair is left.",
     "ledger_balances": "Pairs read equal pairs kept plus the rows of dropped_pairs.parquet.",
     "format_rule_applies": "At least one reply passes the format rule.",
+    "both_splits_filled": "The train and the holdout set both have pairs.",
     "evaluation_coverage": "Enough pairs got a score on both sides.",
-}
+} | FINDINGS
 BLOCKING = {"not_empty", "ledger_balances"}
 
 
@@ -34,6 +36,14 @@ def not_empty(facts: Facts, fix: str) -> dg.AssetCheckResult:
 def ledger_balances(read: int, facts: Facts) -> dg.AssetCheckResult:
     problem = f"{read:,} pairs were read, but {facts['kept']:,} are kept and {facts['dropped_rows']:,} dropped."
     return outcome("ledger_balances", None if read == facts["kept"] + facts["dropped_rows"] else problem)
+
+
+def both_splits_filled(facts: Facts, holdout: float) -> dg.AssetCheckResult:
+    problem = (
+        f"The training sets have {facts['train']:,} train and {facts['holdout']:,} holdout pairs. "
+        "The data has too few distinct prompts to split; add more, or change --holdout."
+    )
+    return outcome("both_splits_filled", None if facts["train"] and (facts["holdout"] or not holdout) else problem)
 
 
 def evaluation_coverage(facts: Facts, minimum: float) -> dg.AssetCheckResult:

@@ -20,7 +20,7 @@ from rm_pipeline.storage.publishing import read_manifest
 from rm_pipeline.storage.workspace import Workspace
 
 
-class StorageResource(dg.ConfigurableResource, settings.StorageSettings):
+class StorageResource(dg.ConfigurableResource, settings.StorageSettings, settings.ReadingSettings):
     """The raw folder and the output folder. A run holds the output folder from its first step to its last."""
 
     @contextmanager
@@ -41,7 +41,9 @@ class StorageResource(dg.ConfigurableResource, settings.StorageSettings):
             write_sample(raw)
         if not raw.is_dir():
             raise PipelineError(f"{raw} is not a folder. Point --raw at the folder that holds your files.")
-        if raw.is_relative_to(out) and (raw == out or raw.relative_to(out).parts[0] in ("training_sets", "outdated")):
+        if raw.is_relative_to(out) and (
+            raw == out or raw.relative_to(out).parts[0] in ("training_sets", "data_audit", "outdated")
+        ):
             raise PipelineError(f"Results would be written among the raw files in {raw}. Choose another --out.")
         other = read_manifest(out).get("raw", str(raw))
         if self.out is None and other != str(raw):
@@ -98,6 +100,18 @@ class EvaluationResource(dg.ConfigurableResource, settings.EvaluationSettings):
     """What is sent to the servers, and what is asked of the result."""
 
 
+class AuditResource(dg.ConfigurableResource, settings.AuditSettings):
+    """The trainer's length limit, and when the audit warns."""
+
+
+class ExportsResource(dg.ConfigurableResource, settings.TrainingSetSettings):
+    """How the training sets are made."""
+
+
+class TextResource(dg.ConfigurableResource, settings.TextSettings):
+    """How a prompt and a reply are joined, for training and for evaluation alike."""
+
+
 RESOURCES: dict[str, type[dg.ConfigurableResource]] = {
     "storage": StorageResource,
     "device": DeviceResource,
@@ -107,6 +121,9 @@ RESOURCES: dict[str, type[dg.ConfigurableResource]] = {
     "cleaning": CleaningResource,
     "lengths": LengthsResource,
     "rules": RulesResource,
+    "audit": AuditResource,
+    "exports": ExportsResource,
+    "text": TextResource,
     "evaluation": EvaluationResource,
 }
 

@@ -1,21 +1,22 @@
 """The `length_stats` stage: token counts per shard, and one cutoff over all files."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from rm_pipeline.models.token_counter import EnginesDisagree, TokenCounter
 from rm_pipeline.models.tokenizer import Tokenizer
-from rm_pipeline.pairs.pair_set import SIDES, PairSet, Source
-from rm_pipeline.parallel import FILES_AT_ONCE, ordered_map, progress_bar
+from rm_pipeline.pairs.pair_set import SIDES, BatchFunction, PairSet
 from rm_pipeline.report.histogram import Histogram
 from rm_pipeline.settings import LengthSettings
-from rm_pipeline.storage.files import read_arrow, write_json
+from rm_pipeline.storage.files import write_json
 from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace
 
 STATS, HISTOGRAM, THUMBNAIL = "length_stats.json", "len_diff_distribution.png", "thumbnail.png"
+LENGTH_GAP = "length_gap"
 QUANTILES = (0.5, 0.75, 0.9, 0.95, 0.99)
 TOKENS_SCHEMA = pa.schema([(f"{side}_tokens", pa.int32()) for side in SIDES])
 # Below this much text, the fast engine takes longer to load than it saves.
@@ -25,9 +26,11 @@ FAST_ENGINE_BYTES = 4 << 20
 def measure_lengths(workspace: Workspace, cleaned: Result, settings: LengthSettings, tokenizer: Tokenizer) -> Result:
     def make(draft: Draft) -> Facts:
         pairs = PairSet.load(cleaned)
-        pairs = pairs.with_columns(_token_counts(draft, pairs, tokenizer))
+        shards = "tokens", tokenizer.file.identity, SIDES, TOKENS_SCHEMA
+        counts = with_counter(draft, pairs, tokenizer, shards, lambda counter: partial(count_batch, counter=counter))
+        pairs = pairs.with_columns(counts)
         pairs.save(draft)
-        gaps = token_gaps(pairs)[pairs.kept]
+        gaps = np.abs(signed_gaps(pairs))[pairs.kept]
         cutoff = find_cutoff(gaps, settings)
         stats: Facts = {
             "pairs": len(gaps),
@@ -46,8 +49,13 @@ def measure_lengths(workspace: Workspace, cleaned: Result, settings: LengthSetti
     return workspace.build("length_stats", [cleaned], recipe, make)
 
 
-def token_gaps(pairs: PairSet) -> np.ndarray:
-    return np.abs(pairs.column("chosen_tokens") - pairs.column("reject_tokens"))
+def signed_gaps(pairs: PairSet) -> np.ndarray:
+    return pairs.column("chosen_tokens") - pairs.column("reject_tokens")
+
+
+def longer_wins(gaps: np.ndarray) -> float | None:
+    """Among the pairs whose replies differ in length."""
+    return float((gaps > 0).sum() / np.count_nonzero(gaps)) if gaps.any() else None
 
 
 def find_cutoff(gaps: np.ndarray, settings: LengthSettings) -> float:
@@ -61,31 +69,20 @@ def count_batch(batch: pa.RecordBatch, counter: TokenCounter) -> pa.RecordBatch:
     return pa.record_batch(np.split(counts, 2), TOKENS_SCHEMA)
 
 
-def _token_counts(draft: Draft, pairs: PairSet, tokenizer: Tokenizer) -> pa.Table:
-    keys = {source: [source.shard, tokenizer.file.identity] for source in pairs.sources}
-    new = [source for source, key in keys.items() if not draft.has_shard("tokens", key)]
-    new_bytes = sum((draft.cache / source.shard).stat().st_size for source in new)
-
-    def count_all(counter: TokenCounter) -> pa.Table:
-        with progress_bar("length_stats", sum(source.pairs for source in new)) as bar:
-
-            def counts_of(source: Source) -> pa.Table:
-                batches = partial(_counted_batches, pairs, source, counter, bar.update)
-                return read_arrow(draft.cache / draft.shard("tokens", keys[source], TOKENS_SCHEMA, batches))
-
-            return pa.concat_tables(ordered_map(counts_of, pairs.sources, FILES_AT_ONCE))
-
+def with_counter(
+    draft: Draft,
+    pairs: PairSet,
+    tokenizer: Tokenizer,
+    shards: tuple[str, Any, Sequence[str], pa.Schema],
+    function_of: Callable[[TokenCounter], BatchFunction],
+) -> pa.Table:
+    """Maps a function that counts tokens over the shards, and starts again should the fast engine prove inexact."""
+    kind, key = shards[:2]
+    new = [source for source in pairs.sources if not draft.has_shard(kind, [source.shard, key])]
+    fast = sum((draft.cache / source.shard).stat().st_size for source in new) > FAST_ENGINE_BYTES
     try:
-        return count_all(TokenCounter(tokenizer.file.path, fast=new_bytes > FAST_ENGINE_BYTES))
+        return pairs.map_shards(draft, *shards, function_of(TokenCounter(tokenizer.file.path, fast=fast)))
     except EnginesDisagree:
-        for key in keys.values():
-            (draft.cache / draft.shard_name("tokens", key)).unlink(missing_ok=True)
-        return count_all(TokenCounter(tokenizer.file.path, fast=False))
-
-
-def _counted_batches(
-    pairs: PairSet, source: Source, counter: TokenCounter, advance: Callable[[int], object]
-) -> Iterator[pa.RecordBatch]:
-    for batch in ordered_map(partial(count_batch, counter=counter), pairs.shard_batches(source, SIDES), threads=2):
-        yield batch
-        advance(len(batch))
+        for source in pairs.sources:
+            (draft.cache / draft.shard_name(kind, [source.shard, key])).unlink(missing_ok=True)
+        return pairs.map_shards(draft, *shards, function_of(TokenCounter(tokenizer.file.path, fast=False)))

@@ -1,18 +1,22 @@
 """All pairs read: a small index in memory, and their text streamed from per-file shards."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rm_pipeline.storage.files import arrow_batches, read_arrow, read_json, write_arrow, write_json
+from rm_pipeline.parallel import FILES_AT_ONCE, ordered_map, progress_bar
+from rm_pipeline.storage.files import arrow_batches, read_arrow, read_json, side_by_side, write_arrow, write_json
 from rm_pipeline.storage.workspace import Draft, Result
 
 SIDES = ("chosen", "reject")
+
+BatchFunction = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 
 @dataclass(frozen=True)
@@ -63,15 +67,36 @@ class PairSet:
         files = pa.array([source.name for source in self.sources]).take(self.file_numbers)
         return pa.table({"source_file": files, "source_row": self.index["source_row"]})
 
-    def drop_counts(self) -> dict[str, int]:
-        counts = pc.value_counts(self.index["reason"].drop_null()).to_pylist()
-        return dict(sorted((count["values"], count["counts"]) for count in counts))
+    def ledger(self, *columns: pa.Table) -> pa.Table:
+        return side_by_side(self.origins(), self.index.select(["reason"]), *columns).combine_chunks()
+
+    def drop_counts(self, mask: np.ndarray | None = None) -> dict[str, int]:
+        reasons = self.index["reason"] if mask is None else self.index["reason"].filter(mask)
+        return dict(
+            sorted((count["values"], count["counts"]) for count in pc.value_counts(reasons.drop_null()).to_pylist())
+        )
 
     def with_columns(self, columns: pa.Table) -> "PairSet":
-        index = self.index
-        for name in columns.column_names:
-            index = index.append_column(name, columns[name])
-        return replace(self, index=index)
+        return replace(self, index=side_by_side(self.index, columns))
+
+    def map_shards(
+        self, draft: Draft, kind: str, key: Any, columns: Sequence[str], schema: pa.Schema, function: BatchFunction
+    ) -> pa.Table:
+        """`function` of every pair read, kept per file. `key` covers all that it depends on besides the batch."""
+        new = sum(source.pairs for source in self.sources if not draft.has_shard(kind, [source.shard, key]))
+        with progress_bar(kind, new) as bar:
+
+            def batches_of(source: Source) -> Iterator[pa.RecordBatch]:
+                for batch in ordered_map(function, self.shard_batches(source, columns)):
+                    yield batch
+                    bar.update(len(batch))
+
+            def table_of(source: Source) -> pa.Table:
+                return read_arrow(
+                    draft.cache / draft.shard(kind, [source.shard, key], schema, partial(batches_of, source))
+                )
+
+            return pa.concat_tables(ordered_map(table_of, self.sources, FILES_AT_ONCE))
 
     def dropping(self, mask: np.ndarray, reason: str) -> "PairSet":
         """A pair that is already dropped keeps its first reason."""
@@ -94,3 +119,12 @@ class PairSet:
     def head(self, count: int) -> pa.RecordBatch:
         """Up to `count` kept pairs, from the start."""
         return next(self.batches(self.kept, ("source_row", "prompt", *SIDES)))[1].slice(0, count)
+
+
+def groups_of(labels: pa.ChunkedArray) -> dict[str, np.ndarray]:
+    """The positions of each label that is not null, by label."""
+    table = pa.table({"label": labels, "row": np.arange(len(labels))}).drop_null()
+    groups = table.group_by("label", use_threads=False).aggregate([("row", "list")]).sort_by("label")
+    return {
+        label.as_py(): rows.values.to_numpy() for label, rows in zip(groups["label"], groups["row_list"], strict=True)
+    }

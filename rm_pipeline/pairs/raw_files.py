@@ -1,46 +1,82 @@
 """The `raw_files` stage: which files the raw folder holds, by content."""
 
-from dataclasses import replace
+import os
+from collections.abc import Sequence
 from pathlib import Path
 
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.parallel import ordered_map
+from rm_pipeline.reading.columns import matches
+from rm_pipeline.reading.formats import READERS, format_of
 from rm_pipeline.storage.hashing import digest, file_digest
-from rm_pipeline.storage.publishing import read_manifest
-from rm_pipeline.storage.workspace import Result, Workspace, stamp
+from rm_pipeline.storage.publishing import MANIFEST, read_manifest
+from rm_pipeline.storage.workspace import CACHE_FOLDER, Result, Workspace, stamp
+
+# Hidden files, Excel's lock files, and what macOS leaves in archives.
+UNLISTED = (".", "~$", "__MACOSX")
+DELIVERY_NANOSECONDS = 3600 * 10**9
 
 
-def find_files(raw: Path) -> tuple[list[str], list[str]]:
-    """The names of the data files, in the order they are read, and of the other files."""
-    names = sorted(path.name for path in raw.iterdir() if not path.name.startswith("."))
-    data = [name for name in names if name.lower().endswith(".parquet")]
-    return data, sorted(set(names) - set(data))
+def find_files(raw: Path, ignore: Sequence[str] = ()) -> tuple[list[str], list[str]]:
+    """The paths of the data files inside `raw`, in the order they are read, and of the other files."""
+    names, visited = [], set()
+    for folder, subfolders, files in os.walk(raw, onerror=_fail, followlinks=True):
+        # Our own results may lie inside the raw folder, and links may lead in circles.
+        holds_results = Path(folder) != raw and (MANIFEST in files or Path(folder, CACHE_FOLDER, "lock").exists())
+        if (real := os.path.realpath(folder)) in visited or holds_results:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith(UNLISTED))
+        names += [Path(folder, name).relative_to(raw).as_posix() for name in files if not name.startswith(UNLISTED)]
+    if garbled := [name for name in names if name != name.encode(errors="replace").decode() and format_of(name)]:
+        raise PipelineError(f"The name of {garbled[0]!a} in {raw} is not UTF-8. Rename it.")
+    data = {name for name in names if format_of(name) and not matches(name, ignore)}
+    return sorted(data), sorted(name.encode(errors="replace").decode() for name in set(names) - data)
 
 
-def snapshot(raw: Path) -> str:
+def snapshot(raw: Path, ignore: Sequence[str]) -> str:
     """Changes whenever a data file is added, removed, renamed or written to. Reads no content."""
-    return digest([(name, stamp(raw / name)) for name in find_files(raw)[0]])
+    return digest([(name, stamp(raw / name)) for name in find_files(raw, ignore)[0]])
 
 
-def list_raw_files(workspace: Workspace, raw: Path) -> Result:
-    files, ignored = _list(raw)
+def list_raw_files(workspace: Workspace, raw: Path, ignore: Sequence[str] = ()) -> Result:
+    files, ignored = _list(raw, ignore)
     if not files:
-        raise PipelineError(f"{raw} holds no parquet file. Add one, or point --raw at another folder.")
+        raise PipelineError(f"{raw} holds no data file ({', '.join(READERS)}). Add one, or point --raw elsewhere.")
     result = workspace.build("raw_files", [], files, lambda _: {"files": files})
-    # Stray files are no part of the version: they change no output.
-    return replace(result, facts=result.facts | {"ignored": ignored})
+    # These are no part of the version: touching a file or adding a stray one must not redo the cleaning.
+    notes = {"ignored": ignored, "modified": [stamp(raw / file["name"])[1] for file in files]}
+    return workspace.annotate(result, notes)
 
 
-def is_published(raw: Path, out: Path) -> bool:
+def is_published(raw: Path, out: Path, ignore: Sequence[str]) -> bool:
     """Whether the results in `out` were made from the files now in `raw`."""
     listing = Workspace(out).find("raw_files")
     published = read_manifest(out)["assets"].get("raw_files", {})
-    return bool(listing and listing.version == published.get("version") and listing.facts["files"] == _list(raw)[0])
+    return bool(
+        listing and listing.version == published.get("version") and listing.facts["files"] == _list(raw, ignore)[0]
+    )
 
 
-def _list(raw: Path) -> tuple[list[dict], list[str]]:
+def arrival_ranks(listing: Result) -> list[int]:
+    """Each file's place in order of modification time, then of name."""
+    modified = listing.facts["modified"]
+    order = sorted(range(len(modified)), key=modified.__getitem__)
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def newest_files(listing: Result) -> list[str]:
+    """The files written within an hour of the latest one or, if that is all of them, the latest alone."""
+    names, modified = [file["name"] for file in listing.facts["files"]], listing.facts["modified"]
+    since = max(modified) - DELIVERY_NANOSECONDS
+    recent = [name for name, time in zip(names, modified, strict=True) if time > since]
+    return recent if len(recent) < len(names) else [names[arrival_ranks(listing).index(len(names) - 1)]]
+
+
+def _list(raw: Path, ignore: Sequence[str]) -> tuple[list[dict], list[str]]:
     try:
-        names, ignored = find_files(raw)
+        names, ignored = find_files(raw, ignore)
         return list(ordered_map(lambda name: _describe(raw, name), names)), ignored
     except OSError as error:
         raise PipelineError(f"Cannot read {error.filename}: {error.strerror}. Fix or remove it.") from None
@@ -48,3 +84,7 @@ def _list(raw: Path) -> tuple[list[dict], list[str]]:
 
 def _describe(raw: Path, name: str) -> dict:
     return {"name": name, "hash": file_digest(raw / name), "bytes": (raw / name).stat().st_size}
+
+
+def _fail(error: OSError) -> None:
+    raise error

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rm_pipeline.pairs.length_stats import token_gaps
+from rm_pipeline.pairs.length_stats import LENGTH_GAP, signed_gaps
 from rm_pipeline.pairs.pair_set import SIDES, PairSet
 from rm_pipeline.parallel import progress_bar
 from rm_pipeline.storage.files import parquet_sink
@@ -20,7 +20,7 @@ DROPPED_SCHEMA = pa.schema(
 def filter_pairs(workspace: Workspace, lengths: Result) -> Result:
     def make(draft: Draft) -> Facts:
         pairs = PairSet.load(lengths)
-        pairs = pairs.dropping(token_gaps(pairs) > lengths.facts["cutoff"], "length_gap")
+        pairs = pairs.dropping(np.abs(signed_gaps(pairs)) > lengths.facts["cutoff"], LENGTH_GAP)
         pairs.save(draft)
         _write(draft, pairs)
         # Counted from the files, so that the ledger check tests what was written.
@@ -31,7 +31,7 @@ def filter_pairs(workspace: Workspace, lengths: Result) -> Result:
 
 
 def _write(draft: Draft, pairs: PairSet) -> None:
-    ledger = pairs.origins().append_column("reason", pairs.index["reason"]).combine_chunks()
+    ledger = pairs.ledger()
     with (
         parquet_sink(draft.output(KEPT), KEPT_SCHEMA) as kept,
         parquet_sink(draft.output(DROPPED), DROPPED_SCHEMA) as dropped,
@@ -40,7 +40,6 @@ def _write(draft: Draft, pairs: PairSet) -> None:
         for positions, batch in pairs.batches(np.ones(len(pairs), bool), KEPT_SCHEMA.names):
             stays = pairs.kept[positions]
             replies = batch.select(SIDES).filter(stays)
-            kept.write(replies.append_column("prompt", pa.repeat("", len(replies))))
-            record, texts = ledger.take(positions[~stays]), batch.filter(~stays)
-            dropped.write({name: part[name] for part in (record, texts) for name in part.column_names})
+            kept.write(replies, {"prompt": pa.repeat("", len(replies))})
+            dropped.write(ledger.take(positions[~stays]), batch.filter(~stays))
             bar.update(len(batch))

@@ -71,6 +71,10 @@ def is_whole_arrow(path: Path) -> bool:
     return True
 
 
+def side_by_side(*parts: pa.Table | pa.RecordBatch | dict[str, Any]) -> pa.Table:
+    return pa.table({name: table[name] for table in map(pa.table, parts) for name in table.column_names})
+
+
 class ParquetSink:
     """Collects batches into row groups of a steady size.
 
@@ -82,9 +86,10 @@ class ParquetSink:
         self._waiting: list[pa.Table] = []
         self._waiting_bytes = 0
 
-    def write(self, columns: pa.Table | pa.RecordBatch | dict[str, Any]) -> None:
+    def write(self, *parts: pa.Table | pa.RecordBatch | dict[str, Any]) -> None:
+        """The parts hold different columns of the same rows."""
         schema = self._writer.schema
-        table = pa.table(columns).select(schema.names).cast(schema)
+        table = side_by_side(*parts).select(schema.names).cast(schema)
         self._waiting.append(table)
         self._waiting_bytes += table.nbytes
         if self._waiting_bytes >= ROW_GROUP_BYTES:

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -139,7 +139,13 @@ class Workspace:
         result = Result(
             name, version, versions, facts, self.run_id, files, shards, self.cache, frozenset(draft.built_shards)
         )
-        write_json(self._record(name), {k: v for k, v in asdict(result).items() if k not in ("cache", "built_shards")})
+        return self.annotate(result, {})
+
+    def annotate(self, result: Result, facts: Facts) -> Result:
+        """Records the result with further facts, which are no part of its version."""
+        result = replace(result, facts=result.facts | facts)
+        record = {name: value for name, value in vars(result).items() if name not in ("cache", "built_shards")}
+        write_json(self._record(result.name), record)
         return result
 
     def find(self, name: str) -> Result | None:

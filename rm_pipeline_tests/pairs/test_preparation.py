@@ -112,7 +112,7 @@ def test_a_file_replaced_after_listing_does_not_poison_the_cache(tokenizer):
     listing = list_raw_files(workspace, Path("raw"))
     write_pairs("raw/a.parquet", some_pairs(3, "b"))
     with pytest.raises(PipelineError, match=r"a\.parquet changed"):
-        clean_pairs(workspace, Path("raw"), listing, Settings(), Tokenizer(tokenizer, workspace.cache))
+        clean_pairs(workspace, Path("raw"), listing, Settings(), Settings(), Tokenizer(tokenizer, workspace.cache))
     assert not list(workspace.cache.glob("shards/*/*"))
 
 

@@ -1,0 +1,1 @@
+"""What is wrong with the pairs, and the training sets made from them."""

@@ -1,0 +1,66 @@
+"""What the audit measures on each pair, a batch at a time."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rm_pipeline.models.token_counter import TokenCounter
+from rm_pipeline.pairs.pair_set import SIDES
+
+# Cleaning joins the lines of prose, so these match after any white space, not only at the start of a line.
+STYLES = {
+    "markdown": r"\*\*[^*\s][^*]*\*\*|(?:^|\s)#{1,6} \S|```|\| ?:?---",
+    "list": r"(?s)(?:^|[\s：:])1(?:[.)]\s|[.、）][^0-9]).*[\s。；;]2(?:[.)]\s|[.、）][^0-9])"
+    r"|(?:^|\n|[:：] )[-*•] \S.*\s[-*•] \S",
+    "emoji": r"[\x{1F300}-\x{1FAFF}\x{2600}-\x{27BF}\x{2B50}]",
+}
+SCHEMA = pa.schema(
+    {
+        # 1 if only the chosen reply has the style, -1 if only the rejected one has, else 0.
+        **dict.fromkeys(STYLES, pa.int8()),
+        "chinese": pa.bool_(),
+        "prompt_tokens": pa.int32(),
+        "same_when_cut_reply_only": pa.bool_(),
+        "same_when_cut_with_prompt": pa.bool_(),
+    }
+)
+INPUT_COLUMNS = ("prompt", *SIDES)
+# Joining two texts, or cutting a word, can change the tokens on either side of the seam.
+SEAM_TOKENS = 8
+
+
+@dataclass(frozen=True)
+class TraitFinder:
+    counter: TokenCounter
+    max_length: int
+    separator: str
+
+    def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        columns = {}
+        for style, pattern in STYLES.items():
+            chosen, reject = (pc.match_substring_regex(batch[side], pattern).cast(pa.int8()) for side in SIDES)
+            columns[style] = pc.subtract(chosen, reject)
+        columns["chinese"] = pc.match_substring_regex(batch["chosen"], r"^(?s:.){0,100}[\x{4e00}-\x{9fff}]")
+        prompts = [prompt and prompt + self.separator for prompt in batch["prompt"].to_pylist()]
+        columns["prompt_tokens"] = tokens = self.counter.count(prompts)
+        columns["same_when_cut_reply_only"] = self._same_when_cut(batch, [""] * len(batch), np.zeros(len(batch)))
+        columns["same_when_cut_with_prompt"] = self._same_when_cut(batch, prompts, tokens)
+        return pa.record_batch(columns, SCHEMA)
+
+    def _same_when_cut(self, batch: pa.RecordBatch, prompts: list[str], prompt_tokens: np.ndarray) -> np.ndarray:
+        """Whether two different texts have the same first `max_length` tokens."""
+        differ = pc.not_equal(batch["chosen"], batch["reject"]).to_numpy(zero_copy_only=False)
+        room = self.max_length - prompt_tokens
+        same = differ & (room < -SEAM_TOKENS)
+        starts = [pc.binary_slice(batch[side].cast(pa.large_binary()), 0, 1) for side in SIDES]
+        start_alike = pc.equal(*starts).to_numpy(zero_copy_only=False)
+        for row in np.flatnonzero(differ & ~same & (start_alike | (room <= SEAM_TOKENS))).tolist():
+            chosen, reject = (batch[side][row].as_py() for side in SIDES)
+            # A token has at least one byte, so a short shared start cannot fill the room.
+            if len(os.path.commonprefix([chosen, reject]).encode()) + SEAM_TOKENS >= room[row]:  # noqa: RUF071
+                first, second = self.counter.encode([prompts[row] + chosen, prompts[row] + reject])
+                same[row] = first.ids[: self.max_length] == second.ids[: self.max_length]
+        return same

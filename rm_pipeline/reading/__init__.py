@@ -1,0 +1,1 @@
+"""Raw files in, batches of pairs out: `formats` finds the rows, `layouts` the pairs, `conversations` the turns."""

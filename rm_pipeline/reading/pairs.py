@@ -1,0 +1,191 @@
+"""Reads a raw file as batches of pairs, whatever its format and layout."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rm_pipeline.errors import PipelineError
+from rm_pipeline.reading.columns import Column, Rows, Unreadable, is_blank, tidy_name, values_of
+from rm_pipeline.reading.conversations import TRANSCRIPT_START, Turn, as_text, as_turns, prompt_text, split_replies
+from rm_pipeline.reading.formats import MAX_TEXT_BYTES, read_rows
+from rm_pipeline.reading.labels import tidy_label
+from rm_pipeline.reading.layouts import File, as_number, find_pairs
+
+TEXT = pa.large_string()
+TURNS = pa.list_(pa.struct({"role": pa.string(), "content": TEXT}))
+PAIR_SCHEMA = pa.schema(
+    {
+        "source_row": pa.int64(),
+        "prompt": TEXT,
+        "chosen": TEXT,
+        "reject": TEXT,
+        "turns": TURNS,  # Null where the prompt is a single message.
+        "keywords": pa.list_(pa.string()),
+        "min_len": pa.float64(),
+        "max_len": pa.float64(),
+        "subset": pa.string(),
+        "chosen_rank": pa.int16(),
+        "reject_rank": pa.int16(),
+        "reason": pa.string(),
+    }
+)
+SINGLE_CHATML_PROMPT = r"^<\|im_start\|>user\n(?:[^<]|<[^|])*<\|im_end\|>\s*(?:<\|im_start\|>assistant\s*)?$"
+KEYWORD_SEPARATOR = re.compile(r"[,，、;；|\n]")
+
+
+def read_pairs(path: Path, name: str, hints: dict[str, str], *, transcripts: bool = True) -> Iterator[pa.RecordBatch]:
+    """With `transcripts`, a text that holds a whole dialogue is split into turns; without, it stays as it is."""
+    labels = cache(lambda: {tidy_label(label) for rows in read_rows(path, hints) for label in rows.values("label")})
+    with named_errors(path):
+        for rows in read_rows(path, hints):
+            if rows.size:
+                yield _pairs_of(rows, File(name, labels), transcripts)
+
+
+def read_prompts(path: Path, hints: dict[str, str]) -> list[str]:
+    """The prompts of a file, which need not hold pairs."""
+    prompts: list[str] = []
+    with named_errors(path):
+        for rows in read_rows(path, hints):
+            if rows.names_for("prompt"):
+                prompts += map(prompt_text, _prompts(rows, transcripts=True))
+            else:
+                prompts += _pairs_of(rows, File(path.name, set), transcripts=True)["prompt"].to_pylist()
+    return prompts
+
+
+@contextmanager
+def named_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as error:
+        raise PipelineError(f"Cannot read {path}: {error}.") from None
+    except (UnicodeError, pa.ArrowInvalid):
+        raise PipelineError(f"Cannot read {path}: it holds text that is not valid UTF-8. Export it again.") from None
+
+
+def _pairs_of(rows: Rows, file: File, transcripts: bool) -> pa.RecordBatch:
+    found = find_pairs(rows, file)
+    places = np.array(found.pop("row")) if "row" in found else np.arange(rows.size)
+    prompt = rows.column("prompt")
+    texts: list[Any] = [pa.repeat("", rows.size) if prompt is None else prompt, found["chosen"], found["reject"]]
+    if len(places) == rows.size and not _extras(rows) and _is_plain(texts, transcripts):
+        found |= zip(
+            ("prompt", "chosen", "reject"), (pc.fill_null(column.cast(TEXT), "") for column in texts), strict=True
+        )
+    else:
+        found |= _split_conversations(rows, places, found, transcripts)
+    found["source_row"] = pa.array(rows.start + places)
+    for role, convert in OPTIONAL.items():
+        if rows.names_for(role):
+            found[role] = pa.array(list(map(convert, rows.values(role))), PAIR_SCHEMA.field(role).type).take(places)
+
+    arrays = [
+        pa.array(found[f.name], f.type) if f.name in found else pa.nulls(len(places), f.type) for f in PAIR_SCHEMA
+    ]
+    batch = pa.record_batch(arrays, PAIR_SCHEMA)
+    for name in ("prompt", "chosen", "reject"):
+        if (sizes := pc.binary_length(batch[name]).to_numpy()).max() > MAX_TEXT_BYTES:
+            row = rows.start + places[sizes.argmax()]
+            raise Unreadable(
+                f"the {name} text of row {row} (from 0) has over {MAX_TEXT_BYTES:,} bytes. Remove that row"
+            )
+    return batch
+
+
+def _is_plain(texts: list[Column], transcripts: bool) -> bool:
+    """Arrow text with no dialogue in it. The markers around a single ChatML prompt are left to the cleaning."""
+    arrays = [column for column in texts if not isinstance(column, list) and column.type in (pa.string(), TEXT)]
+    if len(arrays) < len(texts):
+        return False
+    for array in arrays:
+        array.validate(full=True)
+    if not transcripts:
+        return True
+    prompt, chosen, reject = (pc.match_substring_regex(array, TRANSCRIPT_START) for array in arrays)
+    dialogues = pc.and_not(prompt, pc.match_substring_regex(arrays[0], SINGLE_CHATML_PROMPT))
+    return not dialogues.true_count and not pc.and_(chosen, reject).true_count
+
+
+def _split_conversations(
+    rows: Rows, places: np.ndarray, found: dict[str, Column], transcripts: bool
+) -> dict[str, Column]:
+    prompts = _prompts(rows, transcripts)
+    reasons = values_of(found.get("reason", [None] * len(places)))
+    pairs = []
+    for place, *sides, reason in zip(
+        places.tolist(), values_of(found["chosen"]), values_of(found["reject"]), reasons, strict=True
+    ):
+        prompt = prompts[place]
+        try:
+            chosen, reject = (as_turns(side, "assistant", transcripts=transcripts) for side in sides)
+            lacks_prompt = prompt and not any(prompt[-1].content.strip() in turn.content for turn in chosen)
+            if lacks_prompt or min(len(chosen), len(reject)) < 2:  # A reply may itself be a dialogue.
+                chosen, reject = (as_turns(side, "assistant", transcripts=False) for side in sides)
+        except Unreadable as error:
+            raise Unreadable(f"in row {rows.start + place} (from 0), {error}") from None
+        if (split := split_replies(chosen, reject)) is None:
+            split, reason = (prompt, prompt_text(chosen), prompt_text(reject)), reason or "different_prompts"
+        turns = split[0] or prompt
+        pairs.append((prompt_text(turns), *split[1:], turns if len(turns) > 1 else None, reason))
+    return dict(
+        zip(("prompt", "chosen", "reject", "turns", "reason"), map(list, zip(*pairs, strict=True)), strict=True)
+    )
+
+
+def _extras(rows: Rows) -> dict[str, list[Any]]:
+    """The columns beside the prompt that are part of it. A prompt column that the user names stands alone."""
+    main = [tidy_name(name) for name in rows.names_for("prompt")[:1]]
+    if "prompt" in rows.hints or main == ["chosen_prompt"]:
+        return {}
+    extras = {role: rows.values(role) for role in ("system", "history") if rows.names_for(role)}
+    if main == ["instruction"] and (inputs := rows.named("input")):
+        extras["input"] = values_of(rows.columns[inputs[0]])
+    return extras
+
+
+def _prompts(rows: Rows, transcripts: bool) -> list[list[Turn]]:
+    extras = _extras(rows)
+    prompts = []
+    for place, value in enumerate(rows.values("prompt")):
+        system, history, details = (
+            extras[name][place] if name in extras else None for name in ("system", "history", "input")
+        )
+        if not is_blank(details) and details != value:
+            value = f"{as_text(value)}\n{as_text(details)}".lstrip("\n")
+        turns = [] if value is None or value == "" else as_turns(value, "user", transcripts=transcripts)
+        while turns and turns[-1].role == "assistant":
+            turns.pop()
+        opening = [] if is_blank(system) or (turns and turns[0].role == "system") else [Turn("system", as_text(system))]
+        prompts.append(opening + _history(history) + turns)
+    return prompts
+
+
+def _history(history: Any) -> list[Turn]:
+    if isinstance(history, list) and all(isinstance(exchange, list) and len(exchange) == 2 for exchange in history):
+        return [
+            Turn(role, as_text(text))
+            for exchange in history
+            for role, text in zip(("user", "assistant"), exchange, strict=True)
+        ]
+    return [] if is_blank(history) else as_turns(history, "user", transcripts=True)
+
+
+def _keywords(value: Any) -> list[str]:
+    words = value if isinstance(value, list) else map(str.strip, KEYWORD_SEPARATOR.split(as_text(value)))
+    return [as_text(word) for word in words if not is_blank(word)]
+
+
+OPTIONAL: dict[str, Any] = {
+    "keywords": _keywords,
+    "min_len": lambda value: as_number(value, "min_len"),
+    "max_len": lambda value: as_number(value, "max_len"),
+    "subset": lambda value: None if is_blank(value) else str(value).strip(),
+}
