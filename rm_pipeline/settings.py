@@ -14,8 +14,12 @@ ASSET_NAMES = (
     "rule_rewards",
     "data_audit",
     "training_sets",
+    "baseline_model",
     "http_eval",
+    "model_comparison",
+    "report",
 )
+API_KEY_VARIABLE = "RM_PIPELINE_API_KEY"
 SAMPLE_FOLDER = "data/sample"
 DEFAULT_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 ESCAPE = re.compile(r"\\(?:[\\'\"abfnrtv]|[0-7]{1,3}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5})")
@@ -136,10 +140,25 @@ class RewardSettings(RuleSettings, EmbedderSettings, DeviceSettings):
     """What a reward function needs."""
 
 
-class EndpointSettings(SettingsGroup):
-    server_url: str | None = Field(
-        None, description="Reward server, such as http://localhost:5000. Default: a private one with the rule reward."
+class ConnectionSettings(SettingsGroup):
+    """Each of these can also be set for one server, after its URL."""
+
+    protocol: Literal["openrlhf", "vllm", "vllm_pooling", "sglang", "tei"] = Field(
+        "openrlhf", description="What the server speaks."
     )
+    render: Literal["auto", "plain", "eos", "eos_unspaced", "chat"] = Field(
+        "auto",
+        description="How a text is finished: as it is, with a space and EOS as OpenRLHF trains, with EOS alone as TRL "
+        "trains, or by the chat template. auto is eos for an OpenRLHF server whose tokenizer is named, else plain.",
+    )
+    model_tokenizer: str | None = Field(
+        None, description="The served model's tokenizer. Default: the tokenizer setting."
+    )
+    server_max_length: int = Field(2048, ge=8, description="The server's limit for one text, in tokens.")
+    revision: str | None = Field(
+        None, description="Your name for the checkpoint. It lets the scores of an unrepeatable server be reused."
+    )
+    token_env: str = Field(API_KEY_VARIABLE, description="The environment variable that holds the bearer token.")
     batch_size: int = Field(64, ge=1, description="Most texts in one request.")
     concurrency: int = Field(2, ge=1, le=256, description="Most requests in flight to one server.")
     timeout: float = Field(120, gt=0, description="Seconds to wait for an answer.")
@@ -147,9 +166,44 @@ class EndpointSettings(SettingsGroup):
     backoff: float = Field(0.5, ge=0, description="Seconds before the first retry; the wait doubles each time.")
 
 
+class EndpointSettings(ConnectionSettings):
+    server_url: list[str] = Field(
+        [],
+        description="A model to evaluate, as [NAME=]URL[,SETTING=VALUE...]. model:NAME_OR_DIR in place of the URL "
+        "serves it for the run. Repeatable; the first is the candidate. Default: the rule reward.",
+    )
+
+
 class EvaluationSettings(SettingsGroup):
     view: Literal["reply_only", "with_prompt"] = Field("reply_only", description="Whether the prompt is sent too.")
+    prompt_ablation: bool = Field(False, description="Also score with the real prompt, with none and with another.")
     min_coverage: float = Field(0.99, ge=0, le=1, description="Warn when a smaller share of the pairs gets scored.")
+    incumbent: str | None = Field(
+        None,
+        description="The model to beat: a name or identity from this run or the history, or 'previous'. "
+        "Default: the second server, else the baseline.",
+    )
+    require: Literal["nothing", "not_worse", "better"] = Field(
+        "nothing", description="The verdict without which the command exits with status 3."
+    )
+
+
+class ServingSettings(SettingsGroup):
+    serve_max_length: int = Field(2048, ge=8, description="Tokens of a text that a served model reads, at most.")
+    batch_tokens: int | None = Field(
+        None, ge=1, description="Tokens in one forward pass, padding included. Default: 2,048 on a CPU, else 32,768."
+    )
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field(
+        "auto", description="A served model's precision. auto is float32 on a CPU, else the checkpoint's."
+    )
+    normalize_reward: bool = Field(False, description="Subtract an OpenRLHF checkpoint's mean and divide by its std.")
+    value_head_prefix: str | None = Field(None, description="An OpenRLHF head's name, where config.json lacks it.")
+    trust_remote_code: bool = Field(False, description="Run the Python code that comes with a served model.")
+    max_queue: int = Field(8192, ge=1, description="Texts that may wait in the server before it answers 429.")
+
+
+class ServerSettings(ServingSettings, RewardSettings):
+    """What a reward server needs."""
 
 
 class AutomationSettings(SettingsGroup):
@@ -166,7 +220,7 @@ class PipelineSettings(
     TextSettings,
     TrainingSetSettings,
     AuditSettings,
-    RewardSettings,
+    ServerSettings,
     LengthSettings,
     TokenizerSettings,
     CleaningSettings,

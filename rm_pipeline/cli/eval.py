@@ -2,30 +2,59 @@ from pathlib import Path
 
 import click
 
+from rm_pipeline import settings as declared
 from rm_pipeline.cli.options import spellings, with_settings
-from rm_pipeline.settings import EndpointSettings, EvaluationSettings, ReadingSettings, Settings, TextSettings
+from rm_pipeline.errors import PipelineError
 
 
 @click.command("eval")
-@click.option(*spellings("data_path"), required=True, type=Path, help="File of pairs.")
-@click.option(*spellings("prompt_key"), help="Prompt column. Default: chosen_prompt or prompt.")
-@click.option(*spellings("chosen_key"), help="Column of the better reply. Default: chosen.")
-@click.option(*spellings("rejected_key"), help="Column of the worse reply. Default: reject or rejected.")
+@click.option(*spellings("data_path"), required=True, type=Path, help="File of pairs, in any format that run reads.")
+@click.option(*spellings("prompt_key"), help="Prompt column. Default: found by its name.")
+@click.option(*spellings("chosen_key"), help="Column of the better reply. Default: found by its name.")
+@click.option(*spellings("rejected_key"), help="Column of the worse reply. Default: found by its name.")
 @click.option(*spellings("save_csv"), default="rm_http_eval.csv", type=Path, show_default=True, help="Where scores go.")
 @click.option(*spellings("print_each"), is_flag=True, help="Print each pair's scores.")
+@click.option("--report", type=Path, help="Also write an HTML report to this file.")
 @with_settings(
-    EndpointSettings, EvaluationSettings, TextSettings, ReadingSettings, without=["ignore"], view="with_prompt", sep=""
+    declared.EndpointSettings,
+    declared.EvaluationSettings,
+    declared.TextSettings,
+    declared.TokenizerSettings,
+    declared.ReadingSettings,
+    declared.ServingSettings,
+    declared.DeviceSettings,
+    without=["ignore"],
+    view="with_prompt",
+    sep="",
+    render="plain",
 )
-def command(settings: Settings, data_path: Path, save_csv: Path, print_each: bool, **keys: str | None) -> None:
-    from rm_pipeline.cli.summary import evaluation_line, per_pair_lines
-    from rm_pipeline.evaluation.single_file import evaluate_file
-
+def command(
+    settings: declared.Settings,
+    data_path: Path,
+    save_csv: Path,
+    print_each: bool,
+    report: Path | None,
+    **keys: str | None,
+) -> None:
     if not settings.server_url:
         raise click.UsageError("Missing option '--server_url'.")
-    roles = {"prompt": keys["prompt_key"], "chosen": keys["chosen_key"], "rejected": keys["rejected_key"]}
-    scores, summary = evaluate_file(data_path, {role: name for role, name in roles.items() if name}, save_csv, settings)
+    if report and report.suffix.lower() not in (".html", ".htm"):
+        raise PipelineError(f"--report {report} is not a name for a web page. Give one that ends in .html.")
+
+    from rm_pipeline.cli.summary import enforce, eval_summary, per_pair_lines
+    from rm_pipeline.evaluation.doubts import find_doubts
+    from rm_pipeline.evaluation.single_file import evaluate_file
+
+    columns = {name.removesuffix("_key"): column for name, column in keys.items() if column}
+    found = evaluate_file(data_path, columns, save_csv, settings)
+    summaries = [model.summary for model in found.models]
+    doubts = list(filter(None, find_doubts(summaries[: found.served], settings.min_coverage).values()))
+    if report:
+        from rm_pipeline.report.page import write_page
+
+        comparison = found.comparison
+        write_page(report, data_path.name, summaries, comparison.facts, comparison.regressed, comparison.review, doubts)
     if print_each:
-        click.echo("\n".join(per_pair_lines(scores.tolist())))
-    click.echo(evaluation_line(summary))
-    click.echo("Mean chosen {mean_chosen:.4f}, rejected {mean_rejected:.4f}, delta {mean_delta:.4f}".format(**summary))
-    click.echo(f"Saved to {save_csv}, with a .json and a .parquet beside it")
+        click.echo("\n".join(per_pair_lines(found.models[0].scores.tolist())))
+    click.echo(eval_summary(summaries, found.comparison.facts, doubts, found.without_winner, save_csv, report))
+    enforce(found.comparison.facts, settings.require)

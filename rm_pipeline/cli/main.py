@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from rm_pipeline.errors import PipelineError
+from rm_pipeline.errors import PipelineError, disk_problem
 
 INTERRUPTED = 130
 COMMANDS = {
@@ -37,6 +37,10 @@ class LazyGroup(click.Group):
             return super().invoke(ctx)
         except PipelineError as error:
             raise click.ClickException(str(error)) from None
+        except OSError as error:
+            if isinstance(error, BrokenPipeError):
+                raise
+            raise click.ClickException(disk_problem(error, "the output folder")) from None
         except KeyboardInterrupt:
             click.echo("\nInterrupted. Finished work is saved; run again to go on.", err=True)
             sys.stdout.flush()
@@ -54,4 +58,5 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     cli(prog_name="rm-pipeline")

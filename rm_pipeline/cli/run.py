@@ -10,8 +10,13 @@ from rm_pipeline.settings import ASSET_NAMES, PipelineSettings, Settings
 )
 @with_settings(PipelineSettings)
 def command(settings: Settings, until: str | None) -> None:
-    from rm_pipeline.cli.summary import run_summary
+    if settings.require != "nothing" and until not in (None, "model_comparison", "report"):
+        raise click.UsageError(f"--require needs a verdict, and --until {until} stops before there is one.")
+
+    from rm_pipeline.cli.summary import enforce, run_summary
     from rm_pipeline.orchestration.runner import run_pipeline
 
     outcome = run_pipeline(settings, until)
-    click.echo(run_summary(settings, outcome.assets, outcome.warnings))
+    click.echo(run_summary(settings, outcome.facts, outcome.warnings))
+    if comparison := outcome.facts.get("model_comparison"):
+        enforce(comparison, settings.require)

@@ -1,17 +1,26 @@
+import os
+
 import click
 
 from rm_pipeline.cli.options import with_settings
-from rm_pipeline.settings import RewardSettings, Settings
+from rm_pipeline.settings import API_KEY_VARIABLE, ServerSettings, Settings
 
 
-@click.command("serve")
-@click.option("--model", type=click.Choice(["rules"]), default="rules", show_default=True, help="What to serve.")
+@click.command("serve", epilog=f"If {API_KEY_VARIABLE} is set, requests must carry it as a bearer token.")
+@click.option(
+    "--model",
+    default="rules",
+    show_default=True,
+    help="rules, guarded, a baseline_model folder, or a reward model's folder or Hugging Face name.",
+)
 @click.option("--host", default="127.0.0.1", show_default=True, help="Address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=5000, show_default=True, help="0 takes a free one.")
-@with_settings(RewardSettings)
+@with_settings(ServerSettings)
 def command(settings: Settings, model: str, host: str, port: int) -> None:
-    from rm_pipeline.serving.server import listen, rule_app, server_for
+    from rm_pipeline.serving.scorers import loaded_scorer
+    from rm_pipeline.serving.server import listen, server_for
 
-    with listen(host, port) as listener:
-        click.echo(f"Serving {model} at http://{host}:{listener.getsockname()[1]}/get_reward")
-        server_for(rule_app(settings)).run([listener])
+    with listen(host, port) as listener, loaded_scorer(model, settings) as scorer:
+        address = f"[{host}]" if ":" in host else host
+        click.echo(f"Serving {model} ({scorer.identity}) at http://{address}:{listener.getsockname()[1]}/get_reward")
+        server_for(scorer, settings, os.environ.get(API_KEY_VARIABLE, "").strip()).run([listener])

@@ -1,44 +1,59 @@
-"""What a finished run tells the terminal."""
+"""What a finished command tells the terminal."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+import click
+
 from rm_pipeline.settings import SAMPLE_FOLDER, Settings
-from rm_pipeline.storage.workspace import Facts, Workspace
+from rm_pipeline.storage.workspace import Facts
+
+REQUIREMENT_NOT_MET = 3
 
 Line = tuple[str, str]
 
 
-def run_summary(settings: Settings, assets: list[str], warnings: list[str]) -> str:
-    facts = {result.name: result.facts for result in Workspace(settings.out_folder).results() if result.name in assets}
-    lines = [*_data_lines(settings, facts)]
-    if "data_audit" in facts and (bias := facts["data_audit"]["overall"]["bias"]["longer"])["after_filter"]["pairs"]:
-        before, after = (bias[when]["share"] for when in ("before_filter", "after_filter"))
-        lines.append(("Longer wins", f"{before:.1%} before the length filter, {after:.1%} after"))
-    if sets := facts.get("training_sets"):
-        lines.append(("Training", _training_line(sets)))
+def run_summary(settings: Settings, facts: dict[str, Facts], warnings: Sequence[str]) -> str:
+    lines = [*_data_lines(settings, facts), *_curation_lines(facts)]
     if rules := facts.get("rule_rewards"):
         lines.append(("Rule reward", f"agrees with {rules['agreement']:.1%} of labels ({rules['ties']:,} ties)"))
-    if "http_eval" in facts:
-        lines.append(("Evaluation", evaluation_line(facts["http_eval"])))
-    lines += [("Warning", warning) for warning in warnings]
-    lines.append(("Results", shown_path(settings.out_folder)))
-    return "\n".join(f"{label:<13}{text}" for label, text in lines)
+    for model in facts.get("http_eval", {}).get("models", ()):
+        lines += _model_lines(model)
+    verdict = facts.get("model_comparison", {}).get("sentence")
+    lines += [("Warning", warning) for warning in warnings if not (verdict and verdict in warning)]
+    lines.append(("Results", _shown(settings.out_folder)))
+    if verdict:
+        lines.append(("Verdict", verdict))
+    if "report" in facts:
+        lines.append(("Report", _shown(settings.out_folder / "report.html")))
+    return _aligned(lines)
 
 
-def _training_line(sets: Facts) -> str:
-    line = f"{sets['train']:,} train and {sets['holdout']:,} holdout pairs"
-    if sets["removed"]:
-        line += "; removed " + ", ".join(f"{count:,} {reason}" for reason, count in sets["removed"].items())
-    if "length_balance" in sets["removed"]:
-        line += f" (longer wins {sets['longer_wins_before_balancing']:.1%} -> {sets['longer_wins']:.1%})"
-    return line
+def eval_summary(
+    models: Sequence[Facts],
+    comparison: Facts,
+    doubts: Sequence[str],
+    without_winner: int,
+    csv: Path,
+    report: Path | None,
+) -> str:
+    lines = [line for model in models for line in _model_lines(model, detailed=True)]
+    if without_winner:
+        lines.append(("Skipped", f"{without_winner:,} pairs that have no winner"))
+    lines += [("Warning", doubt) for doubt in doubts]
+    lines.append(("Results", f"{csv}, with a .json and a .parquet beside it"))
+    if comparison["verdict"]:
+        lines.append(("Verdict", comparison["sentence"]))
+    return _aligned([*lines, ("Report", str(report))] if report else lines)
 
 
-def evaluation_line(facts: Facts) -> str:
-    counts = ", ".join(f"{facts[name]:,} {name}" for name in ("wins", "ties", "losses", "unscored"))
-    return f"{facts['model']['name']}, {facts['view']} view: accuracy {facts['accuracy']:.1%} ({counts})"
+def enforce(comparison: Facts, require: str) -> None:
+    from rm_pipeline.evaluation.comparison import unmet_requirement
+
+    if unmet := unmet_requirement(comparison, require):
+        click.echo(unmet, err=True)
+        raise click.exceptions.Exit(REQUIREMENT_NOT_MET)
 
 
 def per_pair_lines(scores: list[list[float]]) -> Iterator[str]:
@@ -54,12 +69,8 @@ def per_pair_lines(scores: list[list[float]]) -> Iterator[str]:
         )
 
 
-def shown_path(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-
-
 def _data_lines(settings: Settings, facts: dict[str, Facts]) -> Iterator[Line]:
-    source = f"{len(facts['raw_files']['files']):,} file(s) in {shown_path(settings.raw_folder)}"
+    source = f"{len(facts['raw_files']['files']):,} file(s) in {_shown(settings.raw_folder)}"
     if settings.raw == SAMPLE_FOLDER:
         source += " (the model-written sample; use --raw for your own)"
     counts = facts.get("reply_only_pairs") or facts.get("cleaned_pairs")
@@ -67,12 +78,58 @@ def _data_lines(settings: Settings, facts: dict[str, Facts]) -> Iterator[Line]:
     if ignored := facts["raw_files"]["ignored"]:
         yield "Ignored", ", ".join(ignored[:5]) + (f" and {len(ignored) - 5:,} more" if len(ignored) > 5 else "")
     if lengths := facts.get("length_stats"):
-        yield (
-            "Tokenizer",
-            lengths["tokenizer"] + ("" if settings.tokenizer else " (the embedder's; name yours with --tokenizer)"),
-        )
+        yield "Tokenizer", lengths["tokenizer"] + ("" if settings.tokenizer else " (the embedder's; see --tokenizer)")
         quantiles = ", ".join(f"{float(share):.0%}: {round(gap, 2):g}" for share, gap in lengths["quantiles"].items())
         yield "Token gap", f"cutoff {round(lengths['cutoff'], 2):g} (quantiles {quantiles})"
     if counts:
-        dropped = ", ".join(f"{count:,} {reason}" for reason, count in counts["dropped"].items())
-        yield "Kept", f"{counts['kept']:,} pairs" + (f"; dropped {dropped}" if dropped else "")
+        yield "Kept", f"{counts['kept']:,} pairs{_counted('; dropped ', counts['dropped'])}"
+
+
+def _curation_lines(facts: dict[str, Facts]) -> Iterator[Line]:
+    if "data_audit" in facts and (bias := facts["data_audit"]["overall"]["bias"]["longer"])["after_filter"]["pairs"]:
+        before, after = (bias[when]["share"] for when in ("before_filter", "after_filter"))
+        yield "Longer wins", f"{before:.1%} before the length filter, {after:.1%} after"
+    if sets := facts.get("training_sets"):
+        line = f"{sets['train']:,} train and {sets['holdout']:,} holdout pairs{_counted('; removed ', sets['removed'])}"
+        if "length_balance" in sets["removed"] and sets["longer_wins"] is not None:
+            line += f" (longer wins {sets['longer_wins_before_balancing']:.1%} -> {sets['longer_wins']:.1%})"
+        yield "Training", line
+
+
+def _model_lines(model: Facts, *, detailed: bool = False) -> Iterator[Line]:
+    name = model["model"]["name"] + (" (holdout only)" if list(model["splits"]) == ["holdout"] else "")
+    counts = ", ".join(f"{model[outcome]:,} {outcome}" for outcome in ("wins", "ties", "losses", "unscored"))
+    yield "Evaluation", f"{name}, {model['view']} view: accuracy {_estimate(model)}; {counts}"
+    if not detailed and model["model"]["built_in"]:
+        return
+    yield "", f"longer wins {model['longer_wins']:.1%}; length-controlled {_estimate(model['length_controlled'])}"
+    if macro := model["accuracy_over_subsets"]:
+        yield "", f"mean over {macro['subsets']:,} subsets {macro['accuracy']:.1%}"
+    if best := model["best_of_n"]:
+        yield "", f"best-of-N {_estimate(best)} on {best['rows']:,} rows"
+    if styles := model["rm_bench"]:
+        yield "", "RM-Bench easy {easy:.1%}, normal {normal:.1%}, hard {hard:.1%}".format(**styles)
+    if ablation := model.get("prompt_ablation"):
+        yield "", "; ".join(f"{kind.replace('_', ' ')} {_estimate(found)}" for kind, found in ablation.items())
+    if detailed:
+        yield "", "mean chosen {mean_chosen:.4f}, rejected {mean_rejected:.4f}, delta {mean_delta:.4f}".format(**model)
+    if sample := model.get("sent_sample"):
+        text = sample[0] if len(sample[0]) < 70 else f"{sample[0][:30]} […] {sample[0][-30:]}"
+        yield "", f"sent as {model['model']['render']}: {text!r}"
+
+
+def _estimate(found: Facts | None) -> str:
+    return "unknown" if found is None else "{:.2%} ({:.1%} to {:.1%})".format(found["accuracy"], *found["interval"])
+
+
+def _counted(opening: str, counts: dict[str, int]) -> str:
+    return opening + ", ".join(f"{count:,} {reason}" for reason, count in counts.items()) if counts else ""
+
+
+def _shown(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _aligned(lines: Iterable[Line]) -> str:
+    """File names and server messages may hold control characters, which a terminal would obey."""
+    return "\n".join(f"{label:<13}{''.join(c if c.isprintable() else ' ' for c in text)}" for label, text in lines)

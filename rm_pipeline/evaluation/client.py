@@ -10,12 +10,13 @@ from urllib.parse import urlsplit
 
 import requests
 import tenacity
+from pydantic_core import to_json
 from urllib3.exceptions import InvalidHeader
 from urllib3.util import Retry
 
 from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.evaluation.endpoints import Endpoint
-from rm_pipeline.evaluation.protocols import PROTOCOLS
+from rm_pipeline.evaluation.protocols import PROTOCOLS, SeveralOutputs
 
 CONNECT_SECONDS = 10
 LONGEST_WAIT_SECONDS = 300
@@ -52,6 +53,7 @@ class RewardClient:
         self._session = requests.Session()
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=endpoint.concurrency))
+        self._session.headers["Content-Type"] = "application/json"
         if endpoint.token:
             self._session.headers["Authorization"] = f"Bearer {endpoint.token}"
         # A proxy from the environment could not reach this machine's loopback.
@@ -116,7 +118,7 @@ class RewardClient:
         try:
             response = self._session.post(
                 endpoint.url_of(self.protocol.path),
-                json=self.protocol.request(list(texts), endpoint.render == "chat"),
+                data=to_json(self.protocol.request(list(texts), endpoint.render in ("eos", "chat"))),
                 timeout=(min(CONNECT_SECONDS, endpoint.timeout), endpoint.timeout),
             )
         except requests.Timeout:
@@ -128,6 +130,11 @@ class RewardClient:
             raise self._error_of(response)
         try:
             scores = [_as_score(value) for value in self.protocol.scores(response.json())]
+        except SeveralOutputs as outputs:
+            raise PipelineError(
+                f"The model at {endpoint.shown_url} has {outputs} outputs, and a reward model has one. "
+                "Serve a checkpoint with num_labels=1."
+            ) from None
         except (ValueError, TypeError, LookupError, AttributeError):
             raise Failed(f"its answer is not in the {endpoint.protocol} format: {self._quote(response.text)}") from None
         if len(scores) != len(texts):

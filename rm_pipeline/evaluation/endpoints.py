@@ -1,23 +1,34 @@
 """A reward server, and how to talk to it."""
 
 import os
+import re
 from base64 import b64encode
+from pathlib import Path
+from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from pydantic import ValidationError
+
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.settings import EndpointSettings
+from rm_pipeline.settings import ConnectionSettings, EndpointSettings
+
+LOCAL = "model:"
+BASELINE = "baseline"
+NAME = r"\w[\w.-]{0,63}"
 
 
-class Endpoint(EndpointSettings):
+class Endpoint(ConnectionSettings):
     name: str
     url: str
-    protocol: str = "openrlhf"
-    render: str = "plain"
-    token_env: str = "RM_PIPELINE_API_KEY"
+    # What we serve ourselves, where the user named a model and no URL.
+    model: str | None = None
 
     @property
     def token(self) -> str:
-        return os.environ.get(self.token_env, "").strip()
+        token = "" if self.model else os.environ.get(self.token_env, "").strip()
+        if not (token.isascii() and token.isprintable()):
+            raise PipelineError(f"The token in {self.token_env} has characters that no header can carry. Set it again.")
+        return token
 
     @property
     def secrets(self) -> list[str]:
@@ -37,7 +48,36 @@ class Endpoint(EndpointSettings):
         return parts._replace(path=parts.path.rstrip("/").removesuffix(path) + path).geturl()
 
 
-def checked_url(url: str) -> str:
+def parse_endpoints(settings: EndpointSettings, tokenizer: str | None) -> list[Endpoint]:
+    """Reads `[NAME=]URL[,SETTING=VALUE...]`. Errors never quote the text, which may hold a password."""
+    shared = settings.model_dump(include=set(ConnectionSettings.model_fields))
+    endpoints: list[Endpoint] = []
+    for number, text in enumerate(settings.server_url or [f"{LOCAL}rules"], 1):
+        head, *options = re.split(r",\s*(?=[a-z_-]+=)", text.strip())
+        name, target = named.groups() if (named := re.fullmatch(f"({NAME})=(.*)", head)) else (None, head)
+        fields: dict[str, Any] = dict(shared)
+        if target.startswith(LOCAL):
+            fields |= {"url": "", "model": target.removeprefix(LOCAL), "protocol": "openrlhf"}
+            name = name or re.sub(r"[^\w.-]|^\W", "_", Path(fields["model"]).name)[-64:]
+        else:
+            fields |= {"url": _checked_url(target), "model_tokenizer": settings.model_tokenizer or tokenizer}
+        name = name or ("model" if number == 1 else f"model{number}")
+        if name.lower() in (BASELINE, "previous", *(endpoint.name.lower() for endpoint in endpoints)):
+            raise PipelineError(f"--server-url number {number} cannot be named {name}: that name is taken.")
+        own = {key.replace("-", "_"): value for key, _, value in (option.partition("=") for option in options)}
+        try:
+            ConnectionSettings.model_validate(own)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise PipelineError(
+                f"--server-url number {number}, {problem['loc'][0]}: {problem['msg']}. "
+                f"After the URL you can set {', '.join(ConnectionSettings.model_fields)}."
+            ) from None
+        endpoints.append(Endpoint(name=name, **fields | own))
+    return endpoints
+
+
+def _checked_url(url: str) -> str:
     url = url.strip() if "://" in url else f"http://{url.strip()}"
     try:
         parts = urlsplit(url)

@@ -1,43 +1,81 @@
-"""The `http_eval` stage."""
+"""The `http_eval` and `model_comparison` stages."""
 
-from contextlib import ExitStack
+from collections.abc import Sequence
 
-from rm_pipeline.evaluation.endpoints import Endpoint, checked_url
-from rm_pipeline.evaluation.evaluate import evaluate
+import numpy as np
+
+from rm_pipeline.evaluation import history
+from rm_pipeline.evaluation.baseline_model import FOLDER as BASELINE_FOLDER
+from rm_pipeline.evaluation.comparison import choose_incumbent, compare
+from rm_pipeline.evaluation.endpoints import BASELINE, Endpoint
+from rm_pipeline.evaluation.evaluate import Evaluation, Evaluator
 from rm_pipeline.evaluation.metrics import score_columns
+from rm_pipeline.evaluation.pairs_to_score import PairsToScore
 from rm_pipeline.evaluation.score_files import write_csv
-from rm_pipeline.pairs.pair_set import SIDES, PairSet
-from rm_pipeline.settings import EndpointSettings, EvaluationSettings, RewardSettings, RuleSettings
+from rm_pipeline.models.tokenizer import Tokenizer
+from rm_pipeline.pairs.pair_set import PairSet
+from rm_pipeline.settings import EvaluationSettings, ServerSettings
 from rm_pipeline.storage.files import side_by_side, write_json, write_parquet
 from rm_pipeline.storage.hashing import array_digest
 from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace
 
+HISTORY_FOLDER = "history"
+REGRESSED, REVIEW = "regressed_pairs.parquet", "review_pairs.parquet"
+
 
 def evaluate_pairs(
     workspace: Workspace,
-    kept: Result,
-    servers: EndpointSettings,
+    baseline: Result,
+    endpoints: Sequence[Endpoint],
     settings: EvaluationSettings,
-    rules: RuleSettings,
+    serving: ServerSettings,
+    tokenizer: Tokenizer,
     separator: str,
 ) -> Result:
-    pairs = PairSet.load(kept)
-    with ExitStack() as stack:
-        if servers.server_url:
-            endpoint = Endpoint(name="model", url=checked_url(servers.server_url), **servers.model_dump())
-        else:
-            from rm_pipeline.serving.server import rule_app, running
-
-            url = stack.enter_context(running(rule_app(RewardSettings(**rules.model_dump()))))
-            endpoint = Endpoint(name="rules", url=url, **servers.model_dump())
-        batches = (batch for _, batch in pairs.batches(pairs.kept, ("prompt", *SIDES)))
-        scores, summary = evaluate(endpoint, batches, int(pairs.kept.sum()), settings, separator, workspace.cache)
+    """Always asks the servers who they are, because a checkpoint can change while nothing here does."""
+    pairs = kept_pairs(workspace)
+    evaluator = Evaluator(pairs, separator, workspace.cache, serving, tokenizer)
+    models = []
+    for endpoint in endpoints:
+        models.append(evaluator.evaluate(endpoint, settings.view, ablation=settings.prompt_ablation))
+        if not models[-1].summary["model"]["built_in"]:
+            history.record(workspace.out / HISTORY_FOLDER, models[-1], pairs, separator)
+    holdout = pairs.column("split") == "holdout"
+    if baseline.facts["trained_on"] and holdout.any():
+        endpoint = Endpoint(name=BASELINE, url="", model=str(baseline.output(BASELINE_FOLDER)))
+        models.append(evaluator.evaluate(endpoint, "reply_only", only=holdout))
 
     def make(draft: Draft) -> Facts:
-        table = side_by_side(pairs.origins().filter(pairs.kept), score_columns(scores))
-        write_parquet(draft.output("http_eval.parquet"), table)
-        write_csv(draft.output("http_eval.csv"), table)
-        write_json(draft.output("http_eval.json"), summary)
-        return summary
+        np.save(draft.folder / "scores.npy", [model.scores for model in models])
+        for model in models:
+            stem = "http_eval" if model is models[0] else f"other_models/{model.name}"
+            table = side_by_side(pairs.origins(), score_columns(model.scores), pairs.index.select(["split"]))
+            table = table.filter(holdout) if model.name == BASELINE else table
+            write_parquet(draft.output(f"{stem}.parquet"), table)
+            write_csv(draft.output(f"{stem}.csv"), table)
+            write_json(draft.output(f"{stem}.json"), model.summary)
+        return {"models": [model.summary for model in models]}
 
-    return workspace.build("http_eval", [kept], [summary, array_digest(scores)], make)
+    return workspace.build("http_eval", [baseline], [(m.summary, array_digest(m.scores)) for m in models], make)
+
+
+def compare_models(workspace: Workspace, evaluated: Result, wanted: str | None) -> Result:
+    pairs = kept_pairs(workspace)
+    models = list(map(Evaluation, evaluated.facts["models"], np.load(evaluated.folder / "scores.npy")))
+    incumbent = choose_incumbent(models, wanted, workspace.out / HISTORY_FOLDER, pairs)
+
+    def make(draft: Draft) -> Facts:
+        comparison = compare(models, incumbent, pairs)
+        write_json(draft.output("model_comparison.json"), comparison.facts)
+        write_parquet(draft.output(REGRESSED), comparison.regressed)
+        write_parquet(draft.output(REVIEW), comparison.review)
+        recalled = [incumbent.summary] if incumbent and not any(incumbent is model for model in models) else []
+        return comparison.facts | {"recalled": recalled}
+
+    return workspace.build(
+        "model_comparison", [evaluated], incumbent and [incumbent.name, array_digest(incumbent.scores)], make
+    )
+
+
+def kept_pairs(workspace: Workspace) -> PairsToScore:
+    return PairsToScore.kept_in(PairSet.load(workspace.latest("training_sets")))

@@ -1,12 +1,16 @@
 """Which model answers at a URL. Checkpoints change behind one address, so only its scores can tell."""
 
 import math
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.evaluation.client import RewardClient
-from rm_pipeline.storage.hashing import digest
+from rm_pipeline.storage.files import read_json, write_json
+from rm_pipeline.storage.hashing import digest, text_key
+from rm_pipeline.storage.score_cache import open_scores
 
 PROBES = (
     "Water boils at 100 degrees Celsius at sea level.",
@@ -18,37 +22,93 @@ PROBES = (
 )
 
 
+# Noise up to this share of the spread of the probes' scores still lets a model be recognised.
+RECOGNISABLE_NOISE = 0.02
+SPOT_CHECKS = 32
+
+Scores = list[float | None]
+
+
 @dataclass(frozen=True)
 class Fingerprint:
     texts: tuple[str, ...]
-    scores: tuple[float | None, ...]
+    scores: Scores
+    # The largest change in a score when the text is sent again, and when it is sent in a batch.
+    repeat_gap: float
+    batch_gap: float
 
     @property
-    def identity(self) -> str:
-        return digest(self.texts, self.scores)[:16]
+    def slight_noise(self) -> float:
+        known = [score for score in self.scores if score is not None]
+        return RECOGNISABLE_NOISE * (max(known) - min(known))
 
 
 def take_fingerprint(client: RewardClient, data_texts: Sequence[str]) -> Fingerprint:
     """Each text goes alone, so that batching cannot move its score."""
-    fingerprint = _probe(client, PROBES)
-    if len(set(fingerprint.scores) - {None}) < 2:  # The fixed texts would not tell this model from another.
-        fingerprint = _probe(client, (*PROBES, *data_texts))
-    if set(fingerprint.scores) == {None}:
+    texts: tuple[str, ...] = PROBES
+    scores = _alone(client, texts)
+    if len(set(scores) - {None}) < 2:  # The fixed texts would not tell this model from another.
+        texts, scores = (*texts, *data_texts), scores + _alone(client, data_texts)
+    if set(scores) == {None}:
         raise PipelineError(
             f"The reward server at {client.endpoint.shown_url} scores no text at all: "
             f"{client.unscored_causes.most_common(1)[0][0]}. Check the server and --protocol."
         )
+    usable, alone = zip(
+        *((text, score) for text, score in zip(texts, scores, strict=True) if score is not None), strict=True
+    )
+    gaps = _gap(alone, _alone(client, usable)), _gap(alone, _known(client.score(usable)))
     client.unscored_causes.clear()
-    return fingerprint
+    return Fingerprint(texts, scores, *gaps)
 
 
 def is_same_model(client: RewardClient, before: Fingerprint) -> bool:
     causes = client.unscored_causes.copy()
-    after = _probe(client, before.texts)
+    after = _alone(client, before.texts)
     client.unscored_causes = causes
-    return after == before
+    # On a shared server, other people's requests join our batches.
+    return _gap(before.scores, after) <= max(8 * before.repeat_gap, min(2 * before.batch_gap, before.slight_noise))
 
 
-def _probe(client: RewardClient, texts: tuple[str, ...]) -> Fingerprint:
-    scores = (client.score([text])[0] for text in texts)
-    return Fingerprint(texts, tuple(None if math.isnan(score) else score for score in scores))
+def identity_of(fingerprint: Fingerprint, revision: str | None, cache: Path) -> str:
+    """The name under which this model's scores are saved. A model too noisy to recognise gets a new one each time."""
+    exact = digest(fingerprint.texts, fingerprint.scores, revision)[:16]
+    if not fingerprint.repeat_gap:
+        return exact
+    tolerance = 4 * fingerprint.repeat_gap
+    if tolerance > fingerprint.slight_noise and not revision:
+        return uuid.uuid4().hex[:16]
+    folder = cache / "scores" / f"noisy-{digest(fingerprint.texts, revision)}"
+    for path in sorted(folder.glob("*.json")):
+        if (scores := read_json(path)) and _gap(fingerprint.scores, scores) <= tolerance:
+            return path.stem
+    write_json(folder / f"{exact}.json", fingerprint.scores)
+    return exact
+
+
+def confirmed(client: RewardClient, identity: str, fingerprint: Fingerprint, texts: Sequence[str], cache: Path) -> str:
+    """Two scorers can agree on the probes alone, so a new name must also match some of the scores that it inherits."""
+    path = cache / "scores" / f"server-{identity}.names.json"
+    names, name = read_json(path) or {}, client.endpoint.name
+    if name not in names:
+        with open_scores(cache, f"server-{identity}") as saved:
+            known = saved.get(list(map(text_key, texts))) if names else {}
+        inherited = [text for text in texts if text_key(text) in known] if known else []
+        sample = inherited[:: len(inherited) // SPOT_CHECKS + 1]
+        gap = _gap([known[text_key(text)] for text in sample], _known(client.score(sample)) if sample else [])
+        is_same = gap <= max(8 * fingerprint.repeat_gap, 2 * fingerprint.batch_gap, fingerprint.slight_noise)
+        names[name] = identity if is_same else digest(identity, name)[:16]
+        write_json(path, names)
+    return names[name]
+
+
+def _alone(client: RewardClient, texts: Sequence[str]) -> Scores:
+    return _known([client.score([text])[0] for text in texts])
+
+
+def _known(scores: list[float]) -> Scores:
+    return [None if math.isnan(score) else score for score in scores]
+
+
+def _gap(first: Sequence[float | None], second: Sequence[float | None]) -> float:
+    return max((abs(a - b) for a, b in zip(first, second, strict=True) if a is not None and b is not None), default=0.0)

@@ -3,7 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
+from rm_pipeline.evaluation.calibration import calibration
+from rm_pipeline.evaluation.grouped import grouped_figures
+from rm_pipeline.evaluation.intervals import ClusteredMean
+from rm_pipeline.evaluation.pairs_to_score import PairsToScore
 from rm_pipeline.storage.workspace import Facts
+
+# Lengths are similar if they differ by at most this share of the longer one.
+SIMILAR_LENGTH = 0.1
 
 
 def score_columns(scores: np.ndarray) -> dict[str, pa.Array]:
@@ -17,13 +24,62 @@ def score_columns(scores: np.ndarray) -> dict[str, pa.Array]:
 def tally(scores: np.ndarray) -> Facts:
     chosen, rejected = scores[~np.isnan(scores).any(axis=1)].T
     return {
-        "accuracy": float((chosen > rejected).mean()),
+        "accuracy": _mean(chosen > rejected),
         "pairs": len(scores),
         "wins": int((chosen > rejected).sum()),
         "ties": int((chosen == rejected).sum()),
         "losses": int((chosen < rejected).sum()),
         "unscored": len(scores) - len(chosen),
-        "mean_chosen": float(chosen.mean()),
-        "mean_rejected": float(rejected.mean()),
-        "mean_delta": float((chosen - rejected).mean()),
+        "mean_chosen": _mean(chosen),
+        "mean_rejected": _mean(rejected),
+        "mean_delta": _mean(chosen - rejected),
     }
+
+
+def figures(scores: np.ndarray, pairs: PairsToScore, asked: np.ndarray) -> Facts:
+    """Everything that the scores of the `asked` pairs say, overall and per subset, file and split."""
+    rows = np.flatnonzero(asked)
+    summary: Facts = tally(scores[rows]) | _accuracy(scores, pairs, rows) | {"length_unit": pairs.length_unit}
+    for kind, groups in pairs.groups.items():
+        members = {name: some[asked[some]] for name, some in groups.items()}
+        summary[kind] = {
+            name: tally(scores[some]) | _accuracy(scores, pairs, some) for name, some in members.items() if len(some)
+        }
+    subsets = [subset["accuracy"] for subset in summary["subsets"].values() if subset["accuracy"] is not None]
+    summary["accuracy_over_subsets"] = (
+        {"accuracy": float(np.mean(subsets)), "subsets": len(subsets)} if subsets else None
+    )
+    delta = scores[:, 0] - scores[:, 1]
+    return summary | {"calibration": calibration(delta[~np.isnan(delta)])} | grouped_figures(delta, pairs)
+
+
+def _accuracy(scores: np.ndarray, pairs: PairsToScore, rows: np.ndarray) -> Facts:
+    rows = rows[~np.isnan(scores[rows]).any(axis=1)]
+    if not len(rows):
+        return dict.fromkeys(("interval", "prompts", "longer_wins", "by_length", "length_controlled"))
+    wins, gaps, clusters = scores[rows, 0] > scores[rows, 1], pairs.gaps[rows], pairs.clusters[rows]
+    margin = SIMILAR_LENGTH * (pairs.column("chosen_length")[rows] - np.minimum(gaps, 0))
+    kinds = {"chosen_shorter": gaps < -margin, "similar": np.abs(gaps) <= margin, "chosen_longer": gaps > margin}
+    return {
+        "interval": ClusteredMean.of(wins, clusters).share_interval(),
+        "prompts": len(np.unique(clusters)),
+        # The accuracy of a scorer that only measures length, for which equal lengths are a tie.
+        "longer_wins": float((gaps > 0).mean()),
+        "by_length": {name: {"accuracy": _mean(wins[kind]), "pairs": int(kind.sum())} for name, kind in kinds.items()},
+        "length_controlled": _length_controlled(wins, gaps, clusters),
+    }
+
+
+def _length_controlled(wins: np.ndarray, gaps: np.ndarray, clusters: np.ndarray) -> Facts | None:
+    """Accuracy if the chosen reply were the shorter one as often as the longer. Length alone gets 50% at most."""
+    shorter, longer = int((gaps < 0).sum()), int((gaps > 0).sum())
+    if bool(shorter) != bool(longer):
+        return None
+    half = (shorter + longer) / 2
+    weights = np.select([gaps < 0, gaps > 0], [half / max(1, shorter), half / max(1, longer)], 1.0)
+    estimate = ClusteredMean.of(wins, clusters, weights)
+    return {"accuracy": estimate.mean, "interval": estimate.share_interval()}
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if len(values) else None

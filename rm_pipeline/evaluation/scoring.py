@@ -12,14 +12,15 @@ import numpy as np
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.evaluation.client import RewardClient
 from rm_pipeline.evaluation.endpoints import Endpoint
-from rm_pipeline.evaluation.identity import Fingerprint, is_same_model, take_fingerprint
+from rm_pipeline.evaluation.identity import Fingerprint, confirmed, identity_of, is_same_model, take_fingerprint
 from rm_pipeline.parallel import ordered_map, progress_bar
 from rm_pipeline.storage.hashing import text_key
 from rm_pipeline.storage.score_cache import ScoreCache, open_scores
 
 # Texts are sorted within windows of this size, which bounds memory.
 WINDOW_CHARACTERS = 32 << 20
-REQUEST_CHARACTERS = 1 << 20
+# TEI takes 2 MB at most.
+REQUEST_CHARACTERS = 500_000
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Scored:
     scores: np.ndarray
     fingerprint: Fingerprint
     unscored_causes: dict[str, int]
-    sent: int
+    identity: str
 
 
 def score_texts(endpoint: Endpoint, texts: Iterable[list[str]], total: int, cache: Path) -> Scored:
@@ -35,9 +36,10 @@ def score_texts(endpoint: Endpoint, texts: Iterable[list[str]], total: int, cach
     first = next(windows)
     with closing(RewardClient(endpoint)) as client:
         fingerprint = take_fingerprint(client, list(dict.fromkeys(first))[:4])
-        scores, sent = [], 0
+        identity = confirmed(client, identity_of(fingerprint, endpoint.revision, cache), fingerprint, first, cache)
+        scores = []
         with (
-            open_scores(cache, f"server-{fingerprint.identity}") as saved,
+            open_scores(cache, f"server-{identity}") as saved,
             progress_bar(endpoint.name, total, "texts") as bar,
         ):
             for window in chain([first], windows):
@@ -53,8 +55,7 @@ def score_texts(endpoint: Endpoint, texts: Iterable[list[str]], total: int, cach
                         "discarded. Run again once the server stays on one checkpoint."
                     )
                 scores.append(np.fromiter(map(known.__getitem__, keys), float, len(keys)))
-                sent += len(new)
-        return Scored(np.concatenate(scores), fingerprint, dict(client.unscored_causes.most_common(5)), sent)
+        return Scored(np.concatenate(scores), fingerprint, dict(client.unscored_causes.most_common(5)), identity)
 
 
 def _send(

@@ -1,46 +1,116 @@
 """Evaluates the pairs of one file as they are, without cleaning or filtering."""
 
 import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.evaluation.endpoints import Endpoint, checked_url
-from rm_pipeline.evaluation.evaluate import evaluate
+from rm_pipeline.evaluation import history
+from rm_pipeline.evaluation.comparison import Comparison, choose_incumbent, compare
+from rm_pipeline.evaluation.endpoints import Endpoint, parse_endpoints
+from rm_pipeline.evaluation.evaluate import Evaluation, Evaluator
 from rm_pipeline.evaluation.metrics import score_columns
+from rm_pipeline.evaluation.pairs_to_score import PairsToScore, row_columns
 from rm_pipeline.evaluation.score_files import write_csv
+from rm_pipeline.models.token_counter import TokenCounter
+from rm_pipeline.models.tokenizer import Tokenizer
+from rm_pipeline.pairs.length_stats import count_batch
+from rm_pipeline.pairs.pair_set import SIDES
 from rm_pipeline.reading.columns import Column, hints_for
 from rm_pipeline.reading.formats import read_rows
-from rm_pipeline.reading.pairs import read_pairs
-from rm_pipeline.settings import EndpointSettings, Settings
+from rm_pipeline.reading.pairs import PAIR_SCHEMA, read_pairs
+from rm_pipeline.settings import Settings
 from rm_pipeline.storage.files import side_by_side, write_json, write_parquet
-from rm_pipeline.storage.workspace import CACHE_FOLDER, Facts
+from rm_pipeline.storage.hashing import text_hashes
+from rm_pipeline.storage.workspace import CACHE_FOLDER
+
+HISTORY_FOLDER = "rm_eval_history"
 
 
-def evaluate_file(data: Path, keys: dict[str, str], csv: Path, settings: Settings) -> tuple[np.ndarray, Facts]:
-    """Writes the CSV, and the .parquet and .json beside it."""
-    parquet, summary_file = csv.with_suffix(".parquet"), csv.with_suffix(".json")
-    if data.resolve() in [path.resolve() for path in (csv, parquet, summary_file)]:
-        raise PipelineError(f"The results would overwrite {data}. Give --save_csv another name.")
+@dataclass(frozen=True)
+class FileEvaluation:
+    # The servers in the order named, then an incumbent from the history.
+    models: list[Evaluation]
+    served: int
+    comparison: Comparison
+    without_winner: int
+
+
+def evaluate_file(data: Path, keys: dict[str, str], csv: Path, settings: Settings) -> FileEvaluation:
+    """Writes the CSV, and the other files beside it."""
+    endpoints = parse_endpoints(settings, settings.tokenizer)
+    _check_paths(data, csv, endpoints)
+    cache, past = csv.parent / CACHE_FOLDER, csv.parent / HISTORY_FOLDER
     hints = hints_for(data.as_posix(), settings.columns) | keys
     # Joined to its prompt, a transcript is sent as the file has it.
-    batches = list(read_pairs(data, data.name, hints, transcripts=settings.view == "reply_only"))
-    batches = [batch.filter(batch["reason"].is_null()) for batch in batches]
-    if not (pairs := sum(map(len, batches))):
-        raise PipelineError(f"{data} holds no pairs. Give --data_path another file.")
-
-    servers = settings.model_dump(include=set(EndpointSettings.model_fields))
-    endpoint = Endpoint(name="model", url=checked_url(settings.server_url or ""), **servers)
-    scores, summary = evaluate(endpoint, batches, pairs, settings, settings.separator, csv.parent / CACHE_FOLDER)
-    table = side_by_side(
-        _original_rows(data, hints).take(pa.Table.from_batches(batches)["source_row"]), score_columns(scores)
+    transcripts = (
+        settings.view == "reply_only" or settings.prompt_ablation or any(e.render == "chat" for e in endpoints)
     )
-    write_csv(csv, table)
-    write_parquet(parquet, table)
-    write_json(summary_file, summary)
-    return scores, summary
+    read = pa.Table.from_batches(read_pairs(data, data.name, hints, transcripts=transcripts), PAIR_SCHEMA)
+    if not (table := read.filter(read["reason"].is_null())):
+        raise PipelineError(f"{data} holds no pairs. Give --data_path another file.")
+    pairs = _pairs_to_score(table, data.name, Tokenizer(settings.tokenizer, cache) if settings.tokenizer else None)
+    rows = _original_rows(data, hints).take(table["source_row"])
+
+    evaluator = Evaluator(pairs, settings.separator, cache, settings)
+    models = [evaluator.evaluate(endpoint, settings.view, ablation=settings.prompt_ablation) for endpoint in endpoints]
+    for model in models:
+        history.record(past, model, pairs, settings.separator)
+    incumbent = choose_incumbent(models, settings.incumbent, past, pairs)
+    comparison = compare(models, incumbent, pairs)
+
+    for model in models:
+        path = csv if model is models[0] else _beside(csv, f"{model.name}.csv")
+        scored = side_by_side(rows, score_columns(model.scores))
+        write_csv(path, scored)
+        write_parquet(path.with_suffix(".parquet"), side_by_side(pairs.origins(), scored))
+        write_json(path.with_suffix(".json"), model.summary | ({"comparison": comparison.facts} if path is csv else {}))
+    write_parquet(_beside(csv, "regressed_pairs.parquet"), comparison.regressed)
+    write_parquet(_beside(csv, "review_pairs.parquet"), comparison.review)
+    recalled = [incumbent] if incumbent and not any(incumbent is model for model in models) else []
+    return FileEvaluation(models + recalled, len(models), comparison, len(read) - len(table))
+
+
+def _beside(csv: Path, name: str) -> Path:
+    return csv.with_name(f"{csv.stem}.{name}")
+
+
+def _check_paths(data: Path, csv: Path, endpoints: Sequence[Endpoint]) -> None:
+    if csv.is_dir() or csv.suffix in (".json", ".parquet"):
+        raise PipelineError(f"--save_csv {csv} is not a name for a CSV file. Give one that ends in .csv.")
+    names = ["regressed_pairs", "review_pairs", *(endpoint.name for endpoint in endpoints[1:])]
+    tables = [csv, *(_beside(csv, f"{name}.csv") for name in names)]
+    if data.resolve() in [
+        path.with_suffix(suffix).resolve() for path in tables for suffix in (path.suffix, ".json", ".parquet")
+    ]:
+        raise PipelineError(f"The results would overwrite {data}. Give --save_csv another name.")
+
+
+def _pairs_to_score(table: pa.Table, name: str, tokenizer: Tokenizer | None) -> PairsToScore:
+    chunks = table.to_batches()
+
+    def batches(mask: np.ndarray) -> Iterator[pa.RecordBatch]:
+        masks = np.split(mask, np.cumsum(list(map(len, chunks))))
+        return (chunk.filter(some) for chunk, some in zip(chunks, masks, strict=False) if some.any())
+
+    if tokenizer:
+        counter = TokenCounter(tokenizer.file.path, fast=False)
+        lengths = pa.Table.from_batches([count_batch(chunk, counter) for chunk in chunks]).columns
+    else:
+        lengths = [pc.utf8_length(table[side]) for side in SIDES]
+    index = side_by_side(
+        table.select(["source_row", "subset", "chosen_rank", "reject_rank"]),
+        {"source_file": pa.repeat(name, len(table)), "split": pa.nulls(len(table), pa.string())},
+        {f"{text}_hash": text_hashes(table[text]) for text in ("prompt", *SIDES)},
+        {f"{side}_length": length for side, length in zip(SIDES, lengths, strict=True)},
+        row_columns(table["source_row"].to_numpy()),
+    )
+    return PairsToScore(index, batches, "tokens" if tokenizer else "characters")
 
 
 def _original_rows(data: Path, hints: dict[str, str]) -> pa.Table:
@@ -54,7 +124,5 @@ def _original_rows(data: Path, hints: dict[str, str]) -> pa.Table:
         ]
         return pa.array(texts, pa.large_string())
 
-    tables = [
-        pa.table({name: as_array(column) for name, column in rows.columns.items()}) for rows in read_rows(data, hints)
-    ]
+    tables = [pa.table({name: as_array(c) for name, c in rows.columns.items()}) for rows in read_rows(data, hints)]
     return pa.concat_tables(tables, promote_options="default")

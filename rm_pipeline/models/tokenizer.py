@@ -33,6 +33,7 @@ class TokenizerFile:
     path: Path
     identity: str
     special_tokens: list[str]
+    eos_token: str | None
 
 
 class Tokenizer:
@@ -50,13 +51,11 @@ class Tokenizer:
         if known := read_json(record):
             path = Path(self.source.name, "tokenizer.json") if known["as_shipped"] else record.with_suffix(".export")
             if path.exists() and file_digest(path) == known["identity"]:
-                return TokenizerFile(path, known["identity"], known["special_tokens"])
+                return TokenizerFile(path, known["identity"], known["special_tokens"], known["eos_token"])
 
         shipped = self._as_shipped()
         file = shipped or self._export(record.with_suffix(".export"))
-        write_json(
-            record, {"as_shipped": bool(shipped), "identity": file.identity, "special_tokens": file.special_tokens}
-        )
+        write_json(record, vars(file) | {"path": None, "as_shipped": bool(shipped)})
         return file
 
     @cached_property
@@ -85,7 +84,7 @@ class Tokenizer:
         ):
             return None
         try:
-            file = _describe(folder / "tokenizer.json")
+            file = _describe(folder / "tokenizer.json", options.get("eos_token"))
         except (OSError, ValidationError):
             return None
         return file if all(options[name] in file.special_tokens for name in TOKEN_OPTIONS & options.keys()) else None
@@ -99,9 +98,9 @@ class Tokenizer:
         self.pretrained.backend_tokenizer.no_padding()
         with atomic_path(path) as scratch:
             self.pretrained.backend_tokenizer.save(os.fspath(scratch), pretty=False)
-        return _describe(path)
+        return _describe(path, self.pretrained.eos_token)
 
 
-def _describe(path: Path) -> TokenizerFile:
+def _describe(path: Path, eos_token: str | None) -> TokenizerFile:
     added = _Definition.model_validate_json(path.read_bytes()).added_tokens
-    return TokenizerFile(path, file_digest(path), [token.content for token in added if token.special])
+    return TokenizerFile(path, file_digest(path), [token.content for token in added if token.special], eos_token)

@@ -1,11 +1,12 @@
 import dagster as dg
 
-from rm_pipeline.orchestration.assets import ASSETS
+from rm_pipeline.orchestration import data_assets, model_assets
 from rm_pipeline.orchestration.automation import build_schedule, build_sensor
 from rm_pipeline.orchestration.resources import build_resources
 from rm_pipeline.settings import Settings
 
 JOB_NAME = "rm_pipeline_job"
+ASSETS = [*data_assets.ASSETS, *model_assets.ASSETS]
 
 
 def build_definitions(settings: Settings) -> dg.Definitions:

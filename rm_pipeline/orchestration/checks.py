@@ -3,6 +3,8 @@
 import dagster as dg
 
 from rm_pipeline.curation.findings import FINDINGS
+from rm_pipeline.evaluation.comparison import unmet_requirement
+from rm_pipeline.evaluation.doubts import DOUBTS
 from rm_pipeline.storage.workspace import Facts
 
 DESCRIPTIONS = {
@@ -10,8 +12,11 @@ DESCRIPTIONS = {
     "ledger_balances": "Pairs read equal pairs kept plus the rows of dropped_pairs.parquet.",
     "format_rule_applies": "At least one reply passes the format rule.",
     "both_splits_filled": "The train and the holdout set both have pairs.",
-    "evaluation_coverage": "Enough pairs got a score on both sides.",
-} | FINDINGS
+    "release_gate": "The candidate is not worse than the incumbent, or is better if that is required.",
+    "labels_hold": "In no file do all models oppose most of the labels.",
+    **FINDINGS,
+    **DOUBTS,
+}
 BLOCKING = {"not_empty", "ledger_balances"}
 
 
@@ -22,8 +27,8 @@ def specs(asset: str, *names: str) -> list[dg.AssetCheckSpec]:
     ]
 
 
-def outcome(name: str, problem: str | None) -> dg.AssetCheckResult:
-    severity = dg.AssetCheckSeverity.ERROR if name in BLOCKING else dg.AssetCheckSeverity.WARN
+def outcome(name: str, problem: str | None, *, severe: bool = False) -> dg.AssetCheckResult:
+    severity = dg.AssetCheckSeverity.ERROR if severe or name in BLOCKING else dg.AssetCheckSeverity.WARN
     return dg.AssetCheckResult(check_name=name, passed=problem is None, severity=severity, description=problem)
 
 
@@ -46,7 +51,16 @@ def both_splits_filled(facts: Facts, holdout: float) -> dg.AssetCheckResult:
     return outcome("both_splits_filled", None if facts["train"] and (facts["holdout"] or not holdout) else problem)
 
 
-def evaluation_coverage(facts: Facts, minimum: float) -> dg.AssetCheckResult:
-    cause = next(iter(facts["unscored_causes"]), "")
-    problem = f"{facts['unscored']:,} of {facts['pairs']:,} pairs are unscored, mostly because of this: {cause}"
-    return outcome("evaluation_coverage", None if 1 - facts["unscored"] / facts["pairs"] >= minimum else problem)
+def release_gate(facts: Facts, require: str) -> dg.AssetCheckResult:
+    """Never blocking: the report matters most when the news is bad."""
+    if require == "nothing":
+        return outcome("release_gate", facts["sentence"] if facts["verdict"] == "worse" else None)
+    return outcome("release_gate", unmet_requirement(facts, require), severe=True)
+
+
+def labels_hold(facts: Facts) -> dg.AssetCheckResult:
+    files = ", ".join(f"{file['file']} ({file['opposed']:.0%})" for file in facts["opposed_files"][:5])
+    problem = (
+        f"The models oppose most labels in {files}. Check for swapped columns, starting from review_pairs.parquet."
+    )
+    return outcome("labels_hold", problem if files else None)

@@ -10,6 +10,7 @@ from pydantic import Field, create_model
 
 from rm_pipeline import settings
 from rm_pipeline.errors import PipelineError
+from rm_pipeline.evaluation.endpoints import parse_endpoints
 from rm_pipeline.models.device import resolve_device
 from rm_pipeline.models.embedder import Embedder
 from rm_pipeline.models.hub import embedder_name
@@ -18,6 +19,8 @@ from rm_pipeline.orchestration.instance import marked_alive
 from rm_pipeline.sample import write_sample
 from rm_pipeline.storage.publishing import read_manifest
 from rm_pipeline.storage.workspace import Workspace
+
+RESULT_FOLDERS = {"training_sets", "data_audit", "baseline_model", "other_models", "history", "outdated"}
 
 
 class StorageResource(dg.ConfigurableResource, settings.StorageSettings, settings.ReadingSettings):
@@ -41,9 +44,7 @@ class StorageResource(dg.ConfigurableResource, settings.StorageSettings, setting
             write_sample(raw)
         if not raw.is_dir():
             raise PipelineError(f"{raw} is not a folder. Point --raw at the folder that holds your files.")
-        if raw.is_relative_to(out) and (
-            raw == out or raw.relative_to(out).parts[0] in ("training_sets", "data_audit", "outdated")
-        ):
+        if raw.is_relative_to(out) and (raw == out or raw.relative_to(out).parts[0] in RESULT_FOLDERS):
             raise PipelineError(f"Results would be written among the raw files in {raw}. Choose another --out.")
         other = read_manifest(out).get("raw", str(raw))
         if self.out is None and other != str(raw):
@@ -100,6 +101,10 @@ class EvaluationResource(dg.ConfigurableResource, settings.EvaluationSettings):
     """What is sent to the servers, and what is asked of the result."""
 
 
+class ServingResource(dg.ConfigurableResource, settings.ServingSettings):
+    """How a model is served when the run starts it itself."""
+
+
 class AuditResource(dg.ConfigurableResource, settings.AuditSettings):
     """The trainer's length limit, and when the audit warns."""
 
@@ -121,6 +126,7 @@ RESOURCES: dict[str, type[dg.ConfigurableResource]] = {
     "cleaning": CleaningResource,
     "lengths": LengthsResource,
     "rules": RulesResource,
+    "serving": ServingResource,
     "audit": AuditResource,
     "exports": ExportsResource,
     "text": TextResource,
@@ -129,7 +135,7 @@ RESOURCES: dict[str, type[dg.ConfigurableResource]] = {
 
 
 def build_resources(chosen: settings.PipelineSettings) -> dict[str, Any]:
-    if chosen.server_url and any(mark in chosen.server_url for mark in "@?"):
+    if any(mark in endpoint.url for endpoint in parse_endpoints(chosen, None) for mark in "@?"):
         raise PipelineError(
             "--server-url holds credentials or a query, and Dagster would store them in its run history. "
             "Put the token in RM_PIPELINE_API_KEY, or the password in ~/.netrc."

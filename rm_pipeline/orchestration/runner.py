@@ -8,11 +8,12 @@ from rm_pipeline.errors import PipelineError
 from rm_pipeline.orchestration.build import JOB_NAME, build_definitions
 from rm_pipeline.orchestration.instance import open_instance
 from rm_pipeline.settings import Settings
+from rm_pipeline.storage.workspace import Facts, Workspace
 
 
 @dataclass(frozen=True)
 class Outcome:
-    assets: list[str]
+    facts: dict[str, Facts]
     warnings: list[str]
 
 
@@ -33,7 +34,8 @@ def run_pipeline(settings: Settings, until: str | None) -> Outcome:
     assets = [
         event.asset_key.to_user_string() for event in result.get_asset_materialization_events() if event.asset_key
     ]
-    return Outcome(assets, [check.description or check.check_name for check in failed_checks])
+    facts = {done.name: done.facts for done in Workspace(settings.out_folder).results() if done.name in assets}
+    return Outcome(facts, [check.description or check.check_name for check in failed_checks])
 
 
 def _failure(result: dg.ExecuteInProcessResult) -> BaseException:

@@ -7,11 +7,13 @@ from typing import Any
 
 import dagster as dg
 
-from rm_pipeline.errors import PipelineError
+from rm_pipeline.errors import PipelineError, disk_problem
 from rm_pipeline.orchestration.resources import StorageResource
 from rm_pipeline.settings import ASSET_NAMES
 from rm_pipeline.storage.publishing import publish
 from rm_pipeline.storage.workspace import Result, Workspace
+
+GROUP = "rm_pipeline"
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,5 @@ def step(context: dg.AssetExecutionContext, storage: StorageResource) -> Iterato
         # What did get finished is still of use, as long as it replaces nothing.
         with suppress(PipelineError, OSError):
             publish(workspace, storage.raw_folder, replace=False)
-        if isinstance(error, OSError):
-            place = error.filename or workspace.out
-            error = PipelineError(
-                f"Cannot use {place}: {error.strerror or error}. Check the disk's space and permissions."
-            )
-        raise dg.Failure(str(error), allow_retries=False) from None
+        message = disk_problem(error, workspace.out) if isinstance(error, OSError) else str(error)
+        raise dg.Failure(message, allow_retries=False) from None

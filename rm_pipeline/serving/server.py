@@ -1,4 +1,4 @@
-"""Serves the rule reward over OpenRLHF's `/get_reward` protocol."""
+"""Puts a scorer on a port."""
 
 import socket
 import threading
@@ -6,29 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import uvicorn
-from fastapi import FastAPI
-from pydantic import BaseModel, Field
 
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.rewards.api import compute_rewards
-from rm_pipeline.settings import RewardSettings
-
-
-class RewardRequest(BaseModel):
-    query: list[str] = Field(min_length=1)
-
-
-def rule_app(settings: RewardSettings) -> FastAPI:
-    app = FastAPI(title="rm_pipeline reward server", docs_url=None, redoc_url=None)
-
-    @app.post("/get_reward")
-    def get_reward(request: RewardRequest) -> dict:
-        rewards = compute_rewards(
-            request.query, settings.min_len, settings.max_len, settings.weights, reward_settings=settings
-        )
-        return {"rewards": rewards, "scores": rewards}
-
-    return app
+from rm_pipeline.serving.app import build_app
+from rm_pipeline.serving.scorers import Scorer
+from rm_pipeline.settings import ServingSettings
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -43,14 +25,15 @@ def listen(host: str, port: int) -> socket.socket:
     return socket.socket(family, socket.SOCK_STREAM, protocol, listener.detach())
 
 
-def server_for(app: FastAPI) -> uvicorn.Server:
+def server_for(scorer: Scorer, settings: ServingSettings, api_key: str = "") -> uvicorn.Server:
+    app = build_app(scorer, settings.max_queue, api_key)
     return uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5))
 
 
 @contextmanager
-def running(app: FastAPI) -> Iterator[str]:
+def running(scorer: Scorer, settings: ServingSettings) -> Iterator[str]:
     """Yields the URL of a server on a free loopback port. It lives in a thread, so it cannot outlive a killed run."""
-    server = server_for(app)
+    server = server_for(scorer, settings)
     with listen("127.0.0.1", 0) as listener:
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

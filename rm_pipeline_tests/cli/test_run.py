@@ -10,6 +10,7 @@ import torch
 from rm_pipeline.settings import ASSET_NAMES
 from rm_pipeline_tests.support import (
     free_port,
+    hash_score,
     invoke,
     json_of,
     outputs_of,
@@ -32,12 +33,14 @@ def test_a_first_run_takes_the_sample_through_the_whole_chain():
     output = invoke("run")
     assert "model-written sample" in output
     assert "the embedder's" in output
+    assert [line.split()[0] for line in output.splitlines()[-2:]] == ["Verdict", "Report"]
     out = Path("data/out/sample")
     kept, dropped = rows_of(out / "reply_only_pairs.parquet"), rows_of(out / "dropped_pairs.parquet")
     assert len(kept) + len(dropped) == len(sample_rows())
     assert {row["reason"] for row in dropped} == {"empty", "identical", "duplicate", "contradiction", "length_gap"}
     assert len(rows_of(out / "rule_rewards.parquet")) == 2 * len(kept) == 2 * len(rows_of(out / "http_eval.parquet"))
     assert json_of(out / "http_eval.json")["view"] == "reply_only"
+    assert {row["split"] for row in rows_of(out / "other_models/baseline.parquet")} == {"holdout"}
 
     with dg.DagsterInstance.from_config(".dagster") as instance:
         assert [run.is_success for run in instance.get_runs()] == [True]
@@ -109,8 +112,31 @@ def test_outputs_of_older_data_are_set_aside(run):
 
 
 def test_unscored_pairs_raise_a_warning(run, serve):
-    server = serve(lambda text: None if text == "bad a1" else len(text))
+    server = serve(lambda text: None if text.startswith("bad a1 ") else len(text))
     assert "1 of 40 pairs are unscored" in run("--server-url", server.url, "--quantile", "1")
+
+
+def test_a_release_gate_in_the_pipeline(run, serve):
+    write_pairs("raw/a.parquet", some_pairs(120))
+    good, bad = serve(lambda text: text.count("good") + hash_score(text) / 2), serve()
+    assert "old is better than" in run(
+        "--server-url", f"old={good.url}", "--server-url", bad.url, "--require", "better"
+    )
+    assert all(text.endswith(" <|im_end|>") and text.count("<|") == 1 for text in good.data_texts())
+
+    good.shutdown()
+    shutil.rmtree("out/.rm-cache")
+    output = run("--server-url", f"new={bad.url}", "--incumbent", "old", "--require", "not_worse", expect=3)
+    assert "new is worse than old@" in output
+    assert "new is worse" in Path("out/report.html").read_text()
+    with dg.DagsterInstance.from_config(".dagster") as instance:
+        key = dg.AssetCheckKey(dg.AssetKey("model_comparison"), "release_gate")
+        assert instance.get_latest_asset_check_evaluation_record(key).status.value == "FAILED"
+
+
+def test_one_pair_is_enough_for_a_run(run):
+    write_pairs("raw/a.parquet", some_pairs(1))
+    assert "no second model" in run()
 
 
 def test_two_raw_folders_of_one_name_do_not_replace_each_other(tokenizer):

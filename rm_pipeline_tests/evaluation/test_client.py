@@ -1,5 +1,6 @@
 import itertools
 import math
+import random
 import threading
 import time
 from pathlib import Path
@@ -18,7 +19,7 @@ EXPECTED = list(map(hash_score, TEXTS))
 
 
 def endpoint(url, **options):
-    return Endpoint(name="model", url=url, **{"backoff": 0.001} | options)
+    return Endpoint(url=url, **{"name": "model", "backoff": 0.001} | options)
 
 
 def scores_of(server, texts=TEXTS, **options):
@@ -29,7 +30,7 @@ def test_each_distinct_text_is_sent_once_in_order_of_length(serve):
     server = serve()
     assert scores_of(server, TEXTS * 3, batch_size=4, concurrency=1) == EXPECTED * 3
     assert server.data_texts() == sorted(TEXTS, key=len)
-    assert max(map(len, server.answered)) == 4
+    assert max(len(batch) for batch in server.answered if batch[0] in TEXTS) == 4
 
 
 @pytest.mark.parametrize("fault", [(500, {}), (503, {}), (429, {}), "reset", (200, b"<html>"), (200, {"rewards": [1]})])
@@ -99,12 +100,27 @@ def test_models_that_agree_on_the_probes_only_are_told_apart(serve):
         assert scores_of(server) == [score + offset for score in EXPECTED]
 
 
+def test_a_renamed_model_keeps_its_scores_after_a_spot_check(serve):
+    texts = [f"text {n}" for n in range(500)]
+    scores_of(serve(), texts, name="new")
+    scores_of(renamed := serve(), texts, name="old")
+    assert 0 < len(renamed.data_texts()) <= 32
+    assert set(scores_of(serve(lambda text: hash_score(text) if text in PROBES else 7), texts, name="other")) == {7}
+
+
 def test_a_checkpoint_swapped_midway_fails_and_leaves_no_scores(serve):
     server = serve()
     server.score = lambda text: hash_score(text) + (len(server.data_texts()) >= 4)
     with pytest.raises(PipelineError, match="changed during the evaluation"):
         scores_of(server, batch_size=2, concurrency=1)
     assert scores_of(serve()) == EXPECTED
+
+
+@pytest.mark.parametrize(("noise", "revision", "reused"), [(1e-4, None, True), (0.2, None, False), (0.2, "v7", True)])
+def test_scores_of_a_noisy_server_are_reused_only_if_it_can_be_recognised(serve, noise, revision, reused):
+    generator = random.Random(0)
+    server = serve(lambda text: hash_score(text) + generator.uniform(0, noise))
+    assert (scores_of(server, revision=revision) == scores_of(server, revision=revision)) == reused
 
 
 def test_concurrency_is_bounded(serve):

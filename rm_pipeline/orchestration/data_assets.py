@@ -1,4 +1,4 @@
-"""The assets. Each calls one plain function and reports its result. Docstrings show in the UI."""
+"""The assets that prepare data. Each calls one plain function and reports its result. Docstrings show in the UI."""
 
 from pathlib import Path
 
@@ -9,20 +9,15 @@ from rm_pipeline.curation.audit import audit_pairs
 from rm_pipeline.curation.exports import export_path
 from rm_pipeline.curation.findings import FINDINGS
 from rm_pipeline.curation.training_sets import build_training_sets
-from rm_pipeline.evaluation.http_eval import evaluate_pairs
 from rm_pipeline.orchestration import checks
 from rm_pipeline.orchestration import resources as use
 from rm_pipeline.orchestration.metadata import described, described_file, image, table
-from rm_pipeline.orchestration.steps import step
+from rm_pipeline.orchestration.steps import GROUP, step
 from rm_pipeline.pairs.cleaned_pairs import clean_pairs
 from rm_pipeline.pairs.length_stats import HISTOGRAM, THUMBNAIL, measure_lengths
 from rm_pipeline.pairs.pair_set import PairSet
 from rm_pipeline.pairs.raw_files import list_raw_files
 from rm_pipeline.pairs.reply_only_pairs import KEPT, filter_pairs
-from rm_pipeline.rewards.rule_rewards import OUTPUT, score_rules
-
-GROUP = "rm_pipeline"
-GPU_POOL = "gpu"
 
 
 @dg.asset(group_name=GROUP)
@@ -100,27 +95,6 @@ def reply_only_pairs(context: dg.AssetExecutionContext, storage: use.StorageReso
         return run.finish(result, described_file(result.output(KEPT)) | {"dropped": result.facts["dropped"]}, outcomes)
 
 
-@dg.asset(
-    group_name=GROUP,
-    deps=[reply_only_pairs],
-    pool=GPU_POOL,
-    check_specs=checks.specs("rule_rewards", "format_rule_applies"),
-)
-def rule_rewards(
-    context: dg.AssetExecutionContext,
-    storage: use.StorageResource,
-    rules: use.RulesResource,
-    embedder: use.EmbedderResource,
-    device: use.DeviceResource,
-) -> dg.MaterializeResult:
-    """The rule reward and its length, format, keyword and language parts. One row per pair and side."""
-    with step(context, storage) as run, embedder.on(device) as model:
-        result = score_rules(run.workspace, run.workspace.latest("reply_only_pairs"), rules, model)
-        metadata = {name: result.facts[name] for name in ("agreement", "wins", "ties", "losses", "means")}
-        outcome = checks.outcome("format_rule_applies", result.facts["format_problem"])
-        return run.finish(result, metadata | described_file(result.output(OUTPUT)), [outcome])
-
-
 @dg.asset(group_name=GROUP, deps=[reply_only_pairs], check_specs=checks.specs("data_audit", *FINDINGS))
 def data_audit(
     context: dg.AssetExecutionContext,
@@ -161,22 +135,4 @@ def training_sets(
         return run.finish(result, metadata, [checks.both_splits_filled(result.facts, exports.holdout)])
 
 
-@dg.asset(group_name=GROUP, deps=[reply_only_pairs], check_specs=checks.specs("http_eval", "evaluation_coverage"))
-def http_eval(
-    context: dg.AssetExecutionContext,
-    storage: use.StorageResource,
-    endpoints: use.EndpointsResource,
-    evaluation: use.EvaluationResource,
-    rules: use.RulesResource,
-    text: use.TextResource,
-) -> dg.MaterializeResult:
-    """A reward server's scores for both replies, and whether the chosen one won. One row per pair."""
-    with step(context, storage) as run:
-        result = evaluate_pairs(
-            run.workspace, run.workspace.latest("reply_only_pairs"), endpoints, evaluation, rules, text.separator
-        )
-        outcome = checks.evaluation_coverage(result.facts, evaluation.min_coverage)
-        return run.finish(result, result.facts | described_file(result.output("http_eval.parquet")), [outcome])
-
-
-ASSETS = [raw_files, cleaned_pairs, length_stats, reply_only_pairs, rule_rewards, data_audit, training_sets, http_eval]
+ASSETS = [raw_files, cleaned_pairs, length_stats, reply_only_pairs, data_audit, training_sets]

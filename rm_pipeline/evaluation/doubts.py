@@ -1,0 +1,65 @@
+"""Reasons not to believe an evaluation. Each is a message, or None where all is well."""
+
+from collections.abc import Callable, Sequence
+
+from rm_pipeline.storage.workspace import Facts
+
+DOUBTS = {
+    "evaluation_coverage": "Enough pairs got a score on both sides.",
+    "scores_are_stable": "A text gets the same score again, alone or in a batch.",
+    "texts_fit_the_server": "The server's length limit makes no pair's texts equal, and cuts few.",
+    "more_than_length": "Each model does better than chance once length is controlled for.",
+}
+MOST_CUT = 0.05
+FEWEST_PAIRS = 30
+
+
+def find_doubts(summaries: Sequence[Facts], min_coverage: float) -> dict[str, str | None]:
+    tests: list[Callable[[Facts], str | None]] = [
+        lambda s: _coverage(s, min_coverage),
+        _stability,
+        _truncation,
+        _only_length,
+    ]
+    return {
+        name: " ".join(f"{s['model']['name']}: {doubt}" for s in summaries if (doubt := test(s))) or None
+        for name, test in zip(DOUBTS, tests, strict=True)
+    }
+
+
+def _coverage(summary: Facts, minimum: float) -> str | None:
+    if 1 - summary["unscored"] / summary["pairs"] >= minimum:
+        return None
+    cause = next(iter(summary["unscored_causes"]))
+    return f"{summary['unscored']:,} of {summary['pairs']:,} pairs are unscored; the commonest cause: {cause}."
+
+
+def _stability(summary: Facts) -> str | None:
+    probes = summary["probes"]
+    if probes["batch_dependent"]:
+        return f"a score moves by up to {probes['batch_gap']:.3g} with its batch. Check the server's padding."
+    if probes["unrepeatable"]:
+        return f"the same text's score varies by up to {probes['repeat_gap']:.3g}. Check that dropout is off."
+    return None
+
+
+def _truncation(summary: Facts) -> str | None:
+    cut = summary["truncation"]
+    if not cut or not (cut["pairs_cut_to_same_text"] or cut["texts_over_limit"] > MOST_CUT * 2 * summary["pairs"]):
+        return None
+    return (
+        f"{cut['texts_over_limit']:,} texts exceed {cut['limit']:,} tokens, and {cut['pairs_cut_to_same_text']:,} "
+        "pairs would be cut to the same text. Raise the server's limit, and give it as --server-max-length."
+    )
+
+
+def _only_length(summary: Facts) -> str | None:
+    controlled = summary["length_controlled"]
+    if (
+        summary["model"]["built_in"]
+        or not controlled
+        or summary["pairs"] < FEWEST_PAIRS
+        or controlled["interval"][0] > 0.5
+    ):
+        return None
+    return f"with length controlled for, accuracy is {controlled['accuracy']:.1%}, which is not clearly above chance."

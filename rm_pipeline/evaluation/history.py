@@ -1,0 +1,86 @@
+"""Past evaluations, so that a checkpoint that is no longer served can still be the incumbent.
+
+One parquet file per model and way of asking, with a row per pair ever scored. Nothing here is ever pruned.
+"""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rm_pipeline.errors import PipelineError, brief
+from rm_pipeline.evaluation.evaluate import Evaluation
+from rm_pipeline.evaluation.metrics import figures
+from rm_pipeline.evaluation.pairs_to_score import PairsToScore
+from rm_pipeline.storage.files import write_parquet
+from rm_pipeline.storage.hashing import digest
+from rm_pipeline.storage.workspace import Facts
+
+FORMAT = 1
+METADATA_KEY = b"rm_pipeline"
+
+
+def record(folder: Path, evaluation: Evaluation, pairs: PairsToScore, separator: str) -> None:
+    summary = evaluation.summary
+    model = summary["model"]
+    manner = summary["view"], model["render"], separator if summary["view"] == "with_prompt" else None
+    path = folder / f"{model['name']}-{model['identity']}-{digest(manner)[:6]}.parquet"
+    scored = ~np.isnan(evaluation.delta)
+    keys, scores = pairs.keys[scored], evaluation.scores[scored]
+    if path.exists():
+        _entry(path)
+        old_keys, old_scores = _scores(path)
+        keys, scores = np.concatenate([keys, old_keys]), np.concatenate([scores, old_scores])
+    keys, firsts = np.unique(keys, return_index=True)
+    entry = {"format": FORMAT, "time": datetime.now(UTC).isoformat()}
+    entry |= {name: summary[name] for name in ("model", "view", "accuracy", "interval", "pairs")}
+    table = pa.table({"pair": keys, "chosen_score": scores[firsts, 0], "rejected_score": scores[firsts, 1]})
+    write_parquet(path, table.replace_schema_metadata({METADATA_KEY: json.dumps(entry)}))
+
+
+def recall(folder: Path, wanted: str, candidate: Evaluation, pairs: PairsToScore) -> Evaluation:
+    """The latest other model that goes by this name or identity, evaluated on whichever of these pairs it saw."""
+    entries = sorted(
+        ((_entry(path), path) for path in folder.glob("[!.]*.parquet")), key=lambda found: found[0]["time"]
+    )
+    view, identity = candidate.summary["view"], candidate.summary["model"]["identity"]
+    matching = [
+        (entry, path)
+        for entry, path in entries
+        if entry["view"] == view
+        and entry["model"]["identity"] != identity
+        and wanted in ("previous", entry["model"]["name"], entry["model"]["identity"])
+    ]
+    if not matching:
+        known = ", ".join(f"{e['model']['name']} ({e['model']['identity']}, {e['view']})" for e, _ in entries[-10:])
+        raise PipelineError(
+            f"--incumbent {wanted} is not a model of this run, nor another checkpoint evaluated earlier in the {view} "
+            f"view. {folder} holds: {known or 'nothing yet'}. Name one of those, or run without --incumbent."
+        )
+    entry, path = matching[-1]
+    keys, stored = _scores(path)
+    places = np.searchsorted(keys, pairs.keys) % len(keys)
+    seen = keys[places] == pairs.keys
+    if not seen.any():
+        raise PipelineError(f"{path} shares no pair with this evaluation. Serve that model again, or use its data.")
+    scores = np.where(seen[:, None], stored[places], np.nan)
+    model = entry["model"] | {"name": f"{entry['model']['name']}@{entry['model']['identity'][:8]}"}
+    return Evaluation({"view": view, "model": model} | figures(scores, pairs, seen), scores)
+
+
+def _entry(path: Path) -> Facts:
+    try:
+        entry = json.loads(pq.read_schema(path).metadata[METADATA_KEY])
+    except (pa.ArrowInvalid, OSError, KeyError, TypeError) as error:
+        raise PipelineError(f"The history file {path} is damaged ({brief(error, 80)}). Restore or remove it.") from None
+    if entry["format"] != FORMAT:
+        raise PipelineError(f"{path} was written by a newer rm_pipeline. Upgrade to read it.")
+    return entry
+
+
+def _scores(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    table = pq.read_table(path)
+    return table["pair"].to_numpy(), np.column_stack([table["chosen_score"], table["rejected_score"]])

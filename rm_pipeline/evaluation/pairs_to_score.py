@@ -1,0 +1,78 @@
+"""The pairs under evaluation, whether they come from the pipeline or from one file."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from rm_pipeline.pairs.cleaned_pairs import HASHES
+from rm_pipeline.pairs.duplicates import group_ids
+from rm_pipeline.pairs.pair_set import SIDES, PairSet, groups_of
+from rm_pipeline.storage.files import side_by_side
+from rm_pipeline.storage.hashing import text_hashes
+
+TEXT_COLUMNS = ("prompt", *SIDES, "turns")
+GROUPINGS = {"subsets": "subset", "files": "source_file", "splits": "split"}
+
+
+@dataclass(frozen=True)
+class PairsToScore:
+    # Per pair: its origin, subset, split, hashes, ranks, lengths, and how many pairs its raw row gave.
+    index: pa.Table
+    batches: Callable[[np.ndarray], Iterator[pa.RecordBatch]]
+    length_unit: str
+
+    @classmethod
+    def kept_in(cls, pairs: PairSet) -> "PairsToScore":
+        def batches(mask: np.ndarray) -> Iterator[pa.RecordBatch]:
+            among_all = pairs.kept.copy()
+            among_all[pairs.kept] = mask
+            return (batch for _, batch in pairs.batches(among_all, TEXT_COLUMNS))
+
+        rows = group_ids(pairs.file_numbers, pairs.column("source_row"))
+        lengths = {f"{side}_length": pairs.index[f"{side}_tokens"] for side in SIDES}
+        index = side_by_side(pairs.origins(), pairs.index, lengths, row_columns(rows))
+        return cls(index.filter(pairs.kept), batches, "tokens")
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def column(self, name: str) -> np.ndarray:
+        return self.index[name].to_numpy()
+
+    @cached_property
+    def clusters(self) -> np.ndarray:
+        """The prompt or, where there is none, the chosen reply."""
+        prompts = self.column("prompt_hash")
+        return np.where(prompts == text_hashes(pa.array([""])), self.column("chosen_hash"), prompts)
+
+    @cached_property
+    def gaps(self) -> np.ndarray:
+        return self.column("chosen_length") - self.column("reject_length")
+
+    @cached_property
+    def groups(self) -> dict[str, dict[str, np.ndarray]]:
+        return {kind: groups_of(self.index[column]) for kind, column in GROUPINGS.items()}
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """Names a pair by its texts, so that it is found again in a later run. Stored in the history."""
+        prompt, chosen, reject = map(self.column, HASHES)
+        return prompt + chosen * np.uint64(0x9E3779B97F4A7C15) + reject * np.uint64(0xC2B2AE3D27D4EB4F)
+
+    def origins(self) -> pa.Table:
+        return self.index.select(["source_file", "source_row"])
+
+    def texts(self, rows: np.ndarray) -> pa.Table:
+        """The origins and texts of these pairs, in the order given."""
+        mask = np.zeros(len(self), bool)
+        mask[rows] = True
+        schema = pa.schema(dict.fromkeys(("prompt", *SIDES), pa.large_string()))
+        found = pa.Table.from_batches((batch.select(schema.names) for batch in self.batches(mask)), schema)
+        return side_by_side(self.origins().take(rows), found.take(np.searchsorted(np.flatnonzero(mask), rows)))
+
+
+def row_columns(rows: np.ndarray) -> dict[str, np.ndarray]:
+    return {"row_id": rows, "row_pairs": np.bincount(rows)[rows]}
