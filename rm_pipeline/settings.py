@@ -134,6 +134,10 @@ class RuleSettings(SettingsGroup):
     keyword_good: float = Field(0.6, description="Mean keyword similarity from which the keyword part is 2.")
     language_fair: float = Field(0.7, description="Share of Chinese characters from which the language part is 1.4.")
     language_good: float = Field(0.9, description="Share of Chinese characters from which the language part is 2.")
+    language: Literal["zh", "en", "ja", "ko", "ru", "ar"] = Field(
+        "zh", description="The guarded reward's target language, judged by script: en stands for any Latin one."
+    )
+    think_prefilled: bool = Field(False, description="Tell the guarded reward that the chat template supplies <think>.")
 
 
 class RewardSettings(RuleSettings, EmbedderSettings, DeviceSettings):

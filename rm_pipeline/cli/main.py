@@ -14,6 +14,7 @@ COMMANDS = {
     "ui": "Open the Dagster UI, with its sensor and schedule.",
     "eval": "Evaluate a reward server on one file of pairs.",
     "serve": "Serve a reward over HTTP.",
+    "path": "Print the path of a reward file, for a trainer's configuration.",
 }
 
 

@@ -17,7 +17,10 @@ Line = tuple[str, str]
 def run_summary(settings: Settings, facts: dict[str, Facts], warnings: Sequence[str]) -> str:
     lines = [*_data_lines(settings, facts), *_curation_lines(facts)]
     if rules := facts.get("rule_rewards"):
-        lines.append(("Rule reward", f"agrees with {rules['agreement']:.1%} of labels ({rules['ties']:,} ties)"))
+        shares = f"{rules['agreement']:.1%} of labels, the guarded reward with {rules['guarded']['agreement']:.1%}"
+        worst = [max(kind[name] for kind in rules["junk_wins"].values()) for name in ("rules", "guarded")]
+        lines.append(("Rule reward", f"the formula agrees with {shares}"))
+        lines.append(("Junk", "beats up to {:.0%} of real replies by the formula, {:.0%} when guarded".format(*worst)))
     for model in facts.get("http_eval", {}).get("models", ()):
         lines += _model_lines(model)
     verdict = facts.get("model_comparison", {}).get("sentence")

@@ -62,10 +62,14 @@ class Embedder:
     def _load(self) -> Any:
         from sentence_transformers import SentenceTransformer
 
+        from rm_pipeline.models.cpu_kernels import use_onednn
+
         device = resolve_device(self._device)
         try:
-            return SentenceTransformer(self.source.name, revision=self.source.revision, device=device)
+            model = SentenceTransformer(self.source.name, revision=self.source.revision, device=device)
         except (OSError, ValueError) as error:
             raise PipelineError(
                 f"Cannot load the embedder {self._name}: {brief(error)}. Give --embedder a sentence-transformers model."
             ) from None
+        use_onednn(model)
+        return model

@@ -1,6 +1,5 @@
 """Reads a raw file as batches of pairs, whatever its format and layout."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -17,6 +16,7 @@ from rm_pipeline.reading.conversations import TRANSCRIPT_START, Turn, as_text, a
 from rm_pipeline.reading.formats import MAX_TEXT_BYTES, read_rows
 from rm_pipeline.reading.labels import tidy_label
 from rm_pipeline.reading.layouts import File, as_number, find_pairs
+from rm_pipeline.rewards.arguments import split_keywords
 
 TEXT = pa.large_string()
 TURNS = pa.list_(pa.struct({"role": pa.string(), "content": TEXT}))
@@ -37,7 +37,6 @@ PAIR_SCHEMA = pa.schema(
     }
 )
 SINGLE_CHATML_PROMPT = r"^<\|im_start\|>user\n(?:[^<]|<[^|])*<\|im_end\|>\s*(?:<\|im_start\|>assistant\s*)?$"
-KEYWORD_SEPARATOR = re.compile(r"[,，、;；|\n]")
 
 
 def read_pairs(path: Path, name: str, hints: dict[str, str], *, transcripts: bool = True) -> Iterator[pa.RecordBatch]:
@@ -179,7 +178,7 @@ def _history(history: Any) -> list[Turn]:
 
 
 def _keywords(value: Any) -> list[str]:
-    words = value if isinstance(value, list) else map(str.strip, KEYWORD_SEPARATOR.split(as_text(value)))
+    words = value if isinstance(value, list) else split_keywords(as_text(value))
     return [as_text(word) for word in words if not is_blank(word)]
 
 

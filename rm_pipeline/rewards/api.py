@@ -6,11 +6,13 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from rm_pipeline.rewards.arguments import as_samples
-from rm_pipeline.rewards.formula import Similarities, formula_rewards
+from rm_pipeline.rewards.formula import THINK_OPEN, Similarities, formula_rewards
 
 if TYPE_CHECKING:
     from rm_pipeline.models.embedder import Embedder
     from rm_pipeline.settings import RewardSettings
+
+REWARDS = ("rules", "guarded")
 
 _embedders: dict[tuple[str, str], "Embedder"] = {}
 _embedders_lock = threading.Lock()
@@ -39,10 +41,62 @@ def compute_rewards(
     >>> round(compute_rewards(["<think>想一想</think>:北京是中国的首都。"])[0], 2)
     1.15
     """
-    settings = kwargs.get("reward_settings") or _default_settings()
-    samples = as_samples(completions, kwargs.get("keywords"), min_len, max_len, weights)
-    scores = formula_rewards(samples, settings, shared_similarities(settings))
-    return scores if return_components else scores["rewards"]
+    return _public("rules", completions, min_len, max_len, weights, return_components, kwargs)
+
+
+def guarded_rewards(
+    completions: Sequence[Any],
+    min_len: int | Sequence[int] = 100,
+    max_len: int | Sequence[int] = 300,
+    weights: Sequence[float] | Sequence[Sequence[float]] = (0.25, 0.25, 0.25, 0.25),
+    return_components: bool = False,
+    **kwargs: Any,
+) -> list[float] | dict[str, list[float]]:
+    """Like `compute_rewards`, with the same parts and scale, but fit to train a policy against.
+
+    - Junk gets the lowest value of every part: a blank or padded answer, a loop, stuffed keywords, and repeated,
+      reversed or unclosed tags.
+    - The thinking may end with `</think>`, with or without either colon. If the chat template supplies `<think>`,
+      pass `think_prefilled=True`; `prompts` that end with the tag say so by themselves.
+    - Language is judged on the answer's letters alone, and `reward_settings` can name another language.
+
+    >>> round(guarded_rewards(["<think>嗯</think>:" + "好" * 150])[0], 3)
+    -0.575
+    """
+    return _public("guarded", completions, min_len, max_len, weights, return_components, kwargs)
+
+
+def _public(
+    name: str, completions: Any, min_len: Any, max_len: Any, weights: Any, components: bool, options: dict[str, Any]
+) -> list[float] | dict[str, list[float]]:
+    settings = options.get("reward_settings") or _default_settings()
+    if options.get("think_prefilled") is True:
+        settings = settings.model_copy(update={"think_prefilled": True})
+    keywords, prompts = options.get("keywords"), options.get("prompts")
+    scores = rewards_named(name, completions, min_len, max_len, weights, keywords, settings, prompts)
+    return scores if components else scores["rewards"]
+
+
+def rewards_named(
+    name: str,
+    completions: Any,
+    min_len: Any,
+    max_len: Any,
+    weights: Any,
+    keywords: Any,
+    settings: "RewardSettings",
+    prompts: Any = None,
+) -> dict[str, list[float]]:
+    samples = as_samples(completions, keywords, min_len, max_len, weights)
+    if name == "rules":
+        return formula_rewards(samples, settings, shared_similarities(settings))
+
+    from rm_pipeline.rewards.guarded import guarded_parts
+
+    if isinstance(prompts, list | tuple) and len(prompts) == len(samples):
+        prefilled = (isinstance(prompt, str) and prompt.rstrip().endswith(THINK_OPEN) for prompt in prompts)
+        samples = [sample._replace(is_prefilled=flag) for sample, flag in zip(samples, prefilled, strict=True)]
+    return guarded_parts(samples, settings, shared_similarities(settings))
 
 
 def shared_similarities(settings: "RewardSettings") -> Similarities:

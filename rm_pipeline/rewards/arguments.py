@@ -1,5 +1,6 @@
 """Turns what callers pass to a reward function into one `Sample` per completion."""
 
+import re
 import warnings
 from collections.abc import Mapping
 from numbers import Real
@@ -39,6 +40,10 @@ def completion_text(completion: Any) -> str:
     return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
 
 
+def split_keywords(text: str) -> list[str]:
+    return [word for word in map(str.strip, re.split(r"[,，、;；|\n]", text)) if word]
+
+
 def _plain(value: Any) -> Any:
     """NumPy, pandas and torch values as Python's own."""
     return value.tolist() if hasattr(value, "tolist") else value
@@ -52,7 +57,7 @@ def _per_completion(name: str, value: Any, count: int) -> list[Any]:
     if len(value) < count:
         raise ValueError(f"{mismatch}. Give one entry for each completion.")
     if len(value) > count:
-        warnings.warn(f"{mismatch}; the extra ones are ignored.", stacklevel=5)
+        warnings.warn(f"{mismatch}; the extra ones are ignored.", stacklevel=6)
     return list(value[:count])
 
 

@@ -25,6 +25,8 @@ class Sample(NamedTuple):
     min_len: float
     max_len: float
     weights: Sequence[float]
+    # Whether the prompt ends with the opening tag, which the text then lacks.
+    is_prefilled: bool = False
 
 
 def formula_rewards(

@@ -12,18 +12,31 @@ import pyarrow as pa
 from rm_pipeline.models.embedder import Embedder
 from rm_pipeline.pairs.pair_set import SIDES, PairSet, Source
 from rm_pipeline.parallel import progress_bar
-from rm_pipeline.rewards.formula import BEST, PARTS, THINK_CLOSE, THINK_OPEN, Sample, Similarities, formula_rewards
+from rm_pipeline.rewards.formula import (
+    BEST,
+    PARTS,
+    THINK_CLOSE,
+    THINK_OPEN,
+    WORST,
+    Sample,
+    Similarities,
+    formula_rewards,
+)
+from rm_pipeline.rewards.guarded import guarded_parts
+from rm_pipeline.rewards.junk_trial import junk_trial
 from rm_pipeline.settings import RuleSettings
-from rm_pipeline.storage.files import read_arrow, write_parquet
+from rm_pipeline.storage.files import read_arrow, write_json, write_parquet
 from rm_pipeline.storage.hashing import text_key
 from rm_pipeline.storage.score_cache import ScoreCache, open_scores
 from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace
 
 OUTPUT = "rule_rewards.parquet"
-COLUMNS = {"reward": "rewards"} | {f"{part}_reward": f"{part}_rewards" for part in PARTS}
+REWARDS = {"": formula_rewards, "guarded_": guarded_parts}
+COLUMNS = [prefix + name for prefix in REWARDS for name in ("reward", *(f"{part}_reward" for part in PARTS))]
 SHARD_SCHEMA = pa.schema([(f"{side}_{column}", pa.float64()) for side in SIDES for column in COLUMNS])
 INPUT_COLUMNS = (*SIDES, "keywords", "min_len", "max_len")
 TEXTS_PER_SAVE = 512
+JUNK_TRIAL_REPLIES = 100
 
 
 def score_rules(workspace: Workspace, kept: Result, rules: RuleSettings, embedder: Embedder) -> Result:
@@ -43,9 +56,12 @@ def score_rules(workspace: Workspace, kept: Result, rules: RuleSettings, embedde
                 batches = partial(_scored_batches, pairs, source, rules, similarities, bar.update)
                 tables.append(read_arrow(draft.cache / draft.shard("rewards", key_of(source), SHARD_SCHEMA, batches)))
                 bar.update(source.positions.stop - bar.n)
+            trial = _junk_trial(pairs, rules, similarities)
         scores = pa.concat_tables(tables).filter(pairs.kept)
         write_parquet(draft.output(OUTPUT), _one_row_per_side(pairs, scores))
-        return _summarize(pairs, scores, rules)
+        facts = _summarize(pairs, scores, rules) | {"junk_wins": trial}
+        write_json(draft.output("rule_rewards.json"), facts)
+        return facts
 
     return workspace.build("rule_rewards", [kept], [key_of(source) for source in pairs.sources], make)
 
@@ -65,8 +81,11 @@ def samples_of(batch: pa.RecordBatch, side: str, rules: RuleSettings) -> list[Sa
 
 
 def score_batch(batch: pa.RecordBatch, rules: RuleSettings, similarities: Similarities) -> pa.RecordBatch:
-    scores = {side: formula_rewards(samples_of(batch, side, rules), rules, similarities) for side in SIDES}
-    return pa.record_batch([scores[side][key] for side in SIDES for key in COLUMNS.values()], SHARD_SCHEMA)
+    samples = [samples_of(batch, side, rules) for side in SIDES]
+    columns = [
+        part for side in samples for reward in REWARDS.values() for part in reward(side, rules, similarities).values()
+    ]
+    return pa.record_batch(columns, SHARD_SCHEMA)
 
 
 def _scored_batches(
@@ -102,15 +121,34 @@ def _one_row_per_side(pairs: PairSet, scores: pa.Table) -> pa.Table:
     return table
 
 
+def _junk_trial(pairs: PairSet, rules: RuleSettings, similarities: Similarities) -> Facts:
+    kept, mask = np.flatnonzero(pairs.kept), np.zeros(len(pairs), bool)
+    mask[kept[np.argsort(pairs.column("chosen_hash")[kept], kind="stable")[:JUNK_TRIAL_REPLIES]]] = True
+    samples = [
+        sample for _, batch in pairs.batches(mask, INPUT_COLUMNS) for sample in samples_of(batch, "chosen", rules)
+    ]
+    return junk_trial(
+        samples,
+        {
+            "rules": lambda some: formula_rewards(some, rules, similarities)["rewards"],
+            "guarded": lambda some: guarded_parts(some, rules, similarities)["rewards"],
+        },
+    )
+
+
+def _agreement(scores: pa.Table, column: str) -> Facts:
+    delta = scores[f"chosen_{column}"].to_numpy() - scores[f"reject_{column}"].to_numpy()
+    counts = {"wins": int((delta > 0).sum()), "ties": int((delta == 0).sum()), "losses": int((delta < 0).sum())}
+    return {"agreement": counts["wins"] / len(delta)} | counts
+
+
 def _summarize(pairs: PairSet, scores: pa.Table, rules: RuleSettings) -> Facts:
-    delta = scores["chosen_reward"].to_numpy() - scores["reject_reward"].to_numpy()
+    junk = sum(int((scores[f"{side}_guarded_keyword_reward"].to_numpy() == WORST).sum()) for side in SIDES)
     well_formed = sum(int((scores[f"{side}_format_reward"].to_numpy() == BEST).sum()) for side in SIDES)
     return {
         "pairs": len(scores),
-        "agreement": float((delta > 0).mean()),
-        "wins": int((delta > 0).sum()),
-        "ties": int((delta == 0).sum()),
-        "losses": int((delta < 0).sum()),
+        **_agreement(scores, "reward"),
+        "guarded": _agreement(scores, "guarded_reward") | {"junk_replies": junk},
         "means": {name: float(scores[name].to_numpy().mean()) for name in scores.column_names},
         "pairs_with_keywords": int(pairs.column("has_keywords")[pairs.kept].sum()),
         "well_formed_replies": well_formed,

@@ -6,11 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rm_pipeline.errors import PipelineError
+from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.models import baseline
-from rm_pipeline.rewards.api import compute_rewards
+from rm_pipeline.models.device import resolve_device
+from rm_pipeline.models.hub import locate
+from rm_pipeline.rewards.api import REWARDS
+from rm_pipeline.rewards.queries import score_queries
 from rm_pipeline.settings import RewardSettings, ServerSettings
-from rm_pipeline.storage.hashing import array_digest, code_version, digest
+from rm_pipeline.storage.hashing import array_digest, code_version, digest, text_key
+
+REMEMBERED_TEXTS = 200_000
 
 
 class Query(NamedTuple):
@@ -37,22 +42,54 @@ class Scorer:
 
 @contextmanager
 def loaded_scorer(name: str, settings: ServerSettings) -> Iterator[Scorer]:
-    if name == "rules":
-        recipe = settings.model_dump(include=set(RewardSettings.model_fields) - {"device"})
-
-        def score(queries: Sequence[Query]) -> Scores:
-            texts = [query.text for query in queries]
-            return {
-                "rewards": compute_rewards(
-                    texts, settings.min_len, settings.max_len, settings.weights, reward_settings=settings
-                )
-            }
-
-        yield Scorer(name, digest(name, recipe, code_version())[:16], score)
-    elif Path(name, baseline.DESCRIPTION).exists():
-        model = baseline.Baseline.load(Path(name))
+    if name in REWARDS:
+        yield _rule_scorer(name, settings)
+    elif (folder := Path(name).expanduser()).joinpath(baseline.DESCRIPTION).exists():
+        floor = baseline.Baseline.load(folder)
         yield Scorer(
-            name, array_digest(model.weights)[:16], lambda queries: {"rewards": model.score([q.text for q in queries])}
+            name, array_digest(floor.weights)[:16], lambda queries: {"rewards": floor.score([q.text for q in queries])}
         )
     else:
-        raise PipelineError(f"{name} is neither rules nor a baseline_model folder.")
+        source = locate(name, "config.json", "The model")
+
+        from rm_pipeline.models.reward_model import RewardModel
+
+        model = RewardModel(source, settings)
+        recipe = settings.model_dump(include={"dtype", "normalize_reward", "value_head_prefix"})
+        identity = digest(source.identity, recipe, model.max_length)[:16]
+        try:
+            yield Scorer(
+                name, identity, _remembering(model.score), model.device, source.name, model.max_length, model.render
+            )
+        finally:
+            model.release()
+
+
+def _rule_scorer(name: str, settings: ServerSettings) -> Scorer:
+    if settings.device != "auto":
+        resolve_device(settings.device)
+
+    def score(queries: Sequence[Query]) -> Scores:
+        texts, prompts, labels = zip(*queries, strict=True)
+        try:
+            return score_queries(name, texts, prompts, labels, settings)
+        except (TypeError, ValueError, ZeroDivisionError) as error:
+            raise PipelineError(f"A label is not usable: {brief(error, 160)}") from None
+
+    recipe = settings.model_dump(include=set(RewardSettings.model_fields) - {"device"})
+    return Scorer(name, digest(name, recipe, code_version())[:16], score, settings.device)
+
+
+def _remembering(score: Callable[[list[str]], tuple[list[float], list[bool]]]) -> Callable[[Sequence[Query]], Scores]:
+    """Ranked data sends one reply in many pairs, and a policy often repeats itself."""
+    remembered: dict[bytes, tuple[float, bool]] = {}
+
+    def score_new(queries: Sequence[Query]) -> Scores:
+        if len(remembered) > REMEMBERED_TEXTS:
+            remembered.clear()
+        keys = [text_key(query.text) for query in queries]
+        if new := {key: query.text for key, query in zip(keys, queries, strict=True) if key not in remembered}:
+            remembered.update(zip(new, zip(*score(list(new.values())), strict=True), strict=True))
+        return {"rewards": [remembered[key][0] for key in keys], "truncated": [int(remembered[key][1]) for key in keys]}
+
+    return score_new

@@ -1,7 +1,7 @@
 import pyarrow as pa
 import pytest
 
-from rm_pipeline import compute_rewards
+from rm_pipeline import compute_rewards, guarded_rewards
 from rm_pipeline.models.embedder import Embedder
 from rm_pipeline.rewards.rule_rewards import score_rules
 from rm_pipeline.settings import DEFAULT_EMBEDDER, RuleSettings
@@ -27,6 +27,11 @@ def test_the_stage_scores_as_compute_rewards_does_and_embeds_nothing_twice(token
     expected = compute_rewards([GOOD, BAD, BAD, GOOD], [100, 100, 5, 5], keywords=keywords, return_components=True)
     assert {key: [row[key[:-1]] for row in rows] for key in expected} == expected
     assert (result.facts["agreement"], result.facts["format_problem"]) == (0.5, None)
+
+    assert [row["guarded_reward"] for row in rows] == guarded_rewards(
+        [GOOD, BAD, BAD, GOOD], [100, 100, 5, 5], keywords=keywords
+    )
+    assert result.facts["junk_wins"]["keyword_stuffing"] == {"replies": 1, "rules": 1, "guarded": 0}
 
     unloadable = Embedder(DEFAULT_EMBEDDER, "cuda:99")
     assert score_rules(workspace, kept, RuleSettings(keyword_good=0.99), unloadable).version != result.version

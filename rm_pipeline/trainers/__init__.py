@@ -1,0 +1,14 @@
+"""The rewards in the shapes that trainers call. Settings come from the environment and rm-pipeline.toml."""
+
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rm_pipeline.settings import RewardSettings
+
+
+@cache
+def configured_settings() -> "RewardSettings":
+    from rm_pipeline.settings_sources import load_settings
+
+    return load_settings()

@@ -1,0 +1,45 @@
+"""For TRL: `GRPOTrainer(..., reward_funcs=trl_reward("guarded"))`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rm_pipeline.rewards.api import REWARDS, rewards_named
+from rm_pipeline.rewards.formula import PARTS
+from rm_pipeline.trainers import configured_settings
+
+
+def trl_reward(name: str = "guarded", **settings: Any) -> "TrlReward":
+    """`name` is guarded or rules. Keywords and bounds come from the dataset's keywords, min_len and max_len columns."""
+    from rm_pipeline.settings import RewardSettings
+
+    if name not in REWARDS:
+        raise ValueError(f"There is no reward named {name!r}. Choose {' or '.join(REWARDS)}.")
+    return TrlReward(
+        name, RewardSettings(**configured_settings().model_dump(include=set(RewardSettings.model_fields)) | settings)
+    )
+
+
+class TrlReward:
+    """Holds no model, so it pickles small. The embedder loads once per process."""
+
+    def __init__(self, name: str, settings: Any) -> None:
+        self._name, self._settings = name, settings
+        self.__name__ = f"{name}_reward"
+
+    def __call__(self, completions: Sequence[Any], **columns: Any) -> list[float]:
+        settings = self._settings
+        shortest, longest = (
+            [
+                getattr(settings, bound) if value is None else value
+                for value in columns.get(bound, [None] * len(completions))
+            ]
+            for bound in ("min_len", "max_len")
+        )
+        keywords, prompts = columns.get("keywords"), columns.get("prompts")
+        scores = rewards_named(
+            self._name, completions, shortest, longest, settings.weights, keywords, settings, prompts
+        )
+        if (log_metric := columns.get("log_metric")) and completions:
+            for part in PARTS:
+                log_metric(f"rewards/{self.__name__}/{part}", sum(scores[f"{part}_rewards"]) / len(completions))
+        return scores["rewards"]

@@ -1,0 +1,19 @@
+"""OpenRLHF imports this file when its path is the remote reward model's URL."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rm_pipeline.rewards.queries import score_queries
+from rm_pipeline.trainers import configured_settings
+
+
+def reward_func(
+    queries: Sequence[str], prompts: Sequence[str], labels: Sequence[Any] | None = None, reward: str = "rules", **_: Any
+) -> dict[str, Any]:
+    import torch
+
+    scores = score_queries(reward, queries, prompts, labels or [None] * len(queries), configured_settings())
+    parts = {name: torch.tensor(values) for name, values in scores.items()}
+    rewards = parts.pop("rewards")
+    # Dynamic filtering expects scores from 0 to 1.
+    return {"rewards": rewards, "scores": (rewards / 2).clamp(0, 1), "extra_logs": parts}

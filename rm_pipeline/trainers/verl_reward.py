@@ -1,0 +1,39 @@
+"""For verl's `custom_reward_function`: `compute_score` is the formula, and `guarded_score` the guarded reward."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rm_pipeline.rewards.queries import label_fields, score_queries
+from rm_pipeline.settings import RewardSettings
+from rm_pipeline.trainers import configured_settings
+
+
+def compute_score(
+    data_source: Any = None, solution_str: str = "", ground_truth: Any = None, extra_info: Any = None, **options: Any
+) -> Any:
+    """Takes one sample, or the batch manager's lists. `reward_kwargs` may hold any reward setting."""
+    if "solution_strs" in options:
+        rows = options["solution_strs"], options["ground_truths"], options["extra_infos"]
+    else:
+        rows = [solution_str], [ground_truth], [extra_info]
+    texts, labels = list(rows[0]), list(map(_label, *rows[1:]))
+
+    names = set(RewardSettings.model_fields)
+    settings = RewardSettings(
+        **configured_settings().model_dump(include=names) | {n: options[n] for n in names & options.keys()}
+    )
+    scores = score_queries(options.get("reward", "rules"), texts, [None] * len(texts), labels, settings)
+    keys = [name.removesuffix("s") if name != "rewards" else "score" for name in scores]
+    results = [dict(zip(keys, values, strict=True)) for values in zip(*scores.values(), strict=True)]
+    return results if "solution_strs" in options else results[0]
+
+
+def guarded_score(*arguments: Any, **options: Any) -> Any:
+    return compute_score(*arguments, **options | {"reward": "guarded"})
+
+
+def _label(ground_truth: Any, extra_info: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    return {
+        **label_fields(ground_truth),
+        **{name: value for name, value in (extra_info or {}).items() if value is not None},
+    }
