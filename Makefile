@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run ui test lint
+.PHONY: run ui test lint benchmark
 
 run: .venv/installed
 	@$(BIN)/rm-pipeline run $(ARGS)
@@ -12,6 +12,9 @@ ui: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+benchmark: .venv/installed-dev
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

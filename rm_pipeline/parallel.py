@@ -1,6 +1,7 @@
 """Threads and progress bars. Arrow and the tokenizers release the GIL, so threads fill every core."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,23 +13,29 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-# Each file in flight maps its own batches over the cores; a few files are enough to hide their serial parts.
-FILES_AT_ONCE = min(CORES, 4)
 
 
 def ordered_map(function: Callable[[Item], Value], items: Iterable[Item], threads: int = CORES) -> Iterator[Value]:
-    """Like `Executor.map`, but it reads only a few items ahead, which keeps memory flat on a stream."""
-    pending: deque[Future[Value]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from ordered_results(lambda item: pool.submit(function, item), items, 2 * threads)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def ordered_results(submit: Callable[[Item], Future[Value]], items: Iterable[Item], ahead: int) -> Iterator[Value]:
+    """Like `Executor.map`, but it reads only a few items ahead, which keeps memory flat on a stream."""
+    pending: deque[Future[Value]] = deque()
+    for item in items:
+        pending.append(submit(item))
+        if len(pending) >= ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
+
+
+# tqdm's own lock is a semaphore, which starts a tracker process and leaks when a run is killed.
+tqdm.set_lock(threading.RLock())
 
 
 def progress_bar(title: str, total: int | None, unit: str = "pairs") -> tqdm:

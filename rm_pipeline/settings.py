@@ -210,6 +210,12 @@ class ServerSettings(ServingSettings, RewardSettings):
     """What a reward server needs."""
 
 
+class ClusterSettings(SettingsGroup):
+    ray_address: str | None = Field(
+        None, description="A running Ray cluster to spread the work over, as HOST:PORT or auto. Default: this machine."
+    )
+
+
 class AutomationSettings(SettingsGroup):
     cron: str = Field("0 2 * * *", description="When the schedule runs, once it is switched on in the UI.")
     timezone: str = Field("UTC", description="Time zone of the schedule, such as Asia/Shanghai.")
@@ -219,6 +225,7 @@ class AutomationSettings(SettingsGroup):
 
 
 class PipelineSettings(
+    ClusterSettings,
     EvaluationSettings,
     EndpointSettings,
     TextSettings,

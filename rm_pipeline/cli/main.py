@@ -1,5 +1,6 @@
 """The `rm-pipeline` command. A subcommand's module loads only when it is used, which keeps `--help` instant."""
 
+import gc
 import importlib
 import os
 import sys
@@ -60,4 +61,9 @@ def main() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
-    cli(prog_name="rm-pipeline")
+    # The libraries' millions of objects live to the end. Collecting them, while importing and at exit, costs a second.
+    gc.set_threshold(200_000)
+    try:
+        cli(prog_name="rm-pipeline")
+    finally:
+        gc.freeze()

@@ -13,6 +13,10 @@ def command(settings: Settings, until: str | None) -> None:
     if settings.require != "nothing" and until not in (None, "model_comparison", "report"):
         raise click.UsageError(f"--require needs a verdict, and --until {until} stops before there is one.")
 
+    from rm_pipeline.cli.warm_up import start_loading_tokenizer
+
+    start_loading_tokenizer(settings)
+
     from rm_pipeline.cli.summary import enforce, run_summary
     from rm_pipeline.orchestration.runner import run_pipeline
 

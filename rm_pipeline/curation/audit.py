@@ -11,9 +11,10 @@ from rm_pipeline.curation.conflicts import blank_prompt_collisions, in_cycles, o
 from rm_pipeline.curation.findings import find_problems
 from rm_pipeline.models.tokenizer import Tokenizer
 from rm_pipeline.pairs.cleaned_pairs import HASHES
-from rm_pipeline.pairs.length_stats import LENGTH_GAP, find_cutoff, signed_gaps, with_counter
+from rm_pipeline.pairs.length_stats import LENGTH_GAP, find_cutoff, signed_gaps
 from rm_pipeline.pairs.pair_set import PairSet, groups_of
 from rm_pipeline.pairs.raw_files import newest_files
+from rm_pipeline.pairs.shard_map import Derivation, map_with_counter
 from rm_pipeline.report.audit_plots import audit_plots
 from rm_pipeline.settings import AuditSettings, LengthSettings
 from rm_pipeline.storage.files import side_by_side, write_json, write_parquet
@@ -59,12 +60,9 @@ def audit_pairs(
     def make(draft: Draft) -> Facts:
         pairs = PairSet.load(kept)
         key = tokenizer.file.identity, settings.max_length, separator
-        found = with_counter(
-            draft,
-            pairs,
-            tokenizer,
-            ("traits", key, traits.INPUT_COLUMNS, traits.SCHEMA),
-            lambda counter: traits.TraitFinder(counter, settings.max_length, separator),
+        job = Derivation("traits", key, traits.INPUT_COLUMNS, traits.SCHEMA)
+        found = map_with_counter(
+            draft, pairs, job, tokenizer, lambda counter: traits.TraitFinder(counter, settings.max_length, separator)
         )
         measures = _measure(pairs, found, settings.max_length)
         subsets = groups_of(pairs.index["subset"])

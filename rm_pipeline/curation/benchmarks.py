@@ -13,6 +13,7 @@ from rm_pipeline.pairs.raw_files import find_files
 from rm_pipeline.reading.columns import hints_for
 from rm_pipeline.reading.pairs import read_prompts
 
+OVERLAP_SCHEMA = pa.schema({"benchmark": pa.string()})
 OVERLAP = 0.7
 # A shorter prompt, such as "Explain this", stands inside many unrelated ones, so it must match as a whole.
 SHORTEST_CONTAINED_BYTES = 32
@@ -45,9 +46,9 @@ class Benchmarks:
         # The pieces that mark a text's end cannot occur inside a longer text.
         self._needed = OVERLAP * (np.asarray(self._holders.sum(axis=0)).ravel() - (PIECE_BYTES - 1))
 
-    def overlapping(self, prompts: pa.Array) -> list[str | None]:
+    def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """For each prompt, the name of a benchmark file that it overlaps, or None."""
-        texts = normalized(prompts)
+        texts = normalized(batch["prompt"])
         found = [self._origins.get(text) for text in texts]
         blocks = np.cumsum(list(map(len, texts))) // BYTES_AT_ONCE
         for rows in np.split(np.arange(len(texts)), np.flatnonzero(np.diff(blocks)) + 1) if self._long else ():
@@ -55,7 +56,7 @@ class Benchmarks:
             hits = shared.data >= self._needed[shared.col]
             for row, benchmark in zip(rows[shared.row[hits]], shared.col[hits], strict=True):
                 found[row] = found[row] or self._origins[self._long[benchmark]]
-        return found
+        return pa.record_batch([found], OVERLAP_SCHEMA)
 
     def _incidence(self, texts: list[bytes]) -> Any:
         from scipy.sparse import csr_array

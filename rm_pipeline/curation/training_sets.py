@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rm_pipeline.curation import signatures
-from rm_pipeline.curation.benchmarks import Benchmarks, benchmark_files
+from rm_pipeline.curation.benchmarks import OVERLAP_SCHEMA, Benchmarks, benchmark_files
 from rm_pipeline.curation.dataset_card import dataset_card
 from rm_pipeline.curation.exports import FOLDER, write_exports
 from rm_pipeline.curation.near_copies import find_links
@@ -17,6 +17,7 @@ from rm_pipeline.errors import PipelineError
 from rm_pipeline.pairs.length_stats import longer_wins, signed_gaps
 from rm_pipeline.pairs.pair_set import SIDES, PairSet
 from rm_pipeline.pairs.raw_files import arrival_ranks
+from rm_pipeline.pairs.shard_map import Derivation, map_shards
 from rm_pipeline.settings import ReadingSettings, TrainingSetSettings
 from rm_pipeline.storage.hashing import file_digest
 from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace
@@ -32,9 +33,8 @@ def build_training_sets(
     def make(draft: Draft) -> Facts:
         before = pairs = PairSet.load(kept)
         arrival = np.array(ranks)[pairs.file_numbers]
-        signed = pairs.map_shards(
-            draft, "signatures", None, signatures.INPUT_COLUMNS, signatures.SCHEMA, signatures.sign_batch
-        )
+        job = Derivation("signatures", None, signatures.INPUT_COLUMNS, signatures.SCHEMA, holds_gil=True)
+        signed = map_shards(draft, pairs, job, lambda _: signatures.sign_batch)
         texts = [signatures.as_matrix(signed[name]) for name in signatures.TEXTS]
         prompts = signed["prompt_key"].to_numpy()
         replies = np.column_stack([signed[f"{side}_key"].to_numpy() for side in SIDES])
@@ -77,13 +77,9 @@ def _benchmark_overlap(
 ) -> pa.ChunkedArray:
     if not files:
         return pa.chunked_array([pa.nulls(len(pairs), pa.string())])
-    benchmarks, schema = Benchmarks(list(files), reading.columns), pa.schema({"benchmark": pa.string()})
-
-    def overlap(batch: pa.RecordBatch) -> pa.RecordBatch:
-        return pa.record_batch([benchmarks.overlapping(batch["prompt"])], schema)
-
     key = [(path.name, content) for path, content in files.items()], reading.columns
-    return pairs.map_shards(draft, "benchmarks", key, ["prompt"], schema, overlap)["benchmark"]
+    job = Derivation("benchmarks", key, ["prompt"], OVERLAP_SCHEMA)
+    return map_shards(draft, pairs, job, lambda _: Benchmarks(list(files), reading.columns))["benchmark"]
 
 
 def _near_duplicates(pairs: PairSet, texts: list[np.ndarray], arrival: np.ndarray, threshold: float) -> np.ndarray:

@@ -23,6 +23,16 @@ WINDOW_CHARACTERS = 32 << 20
 REQUEST_CHARACTERS = 500_000
 
 
+def _byte_cost(byte: int) -> int:
+    """What a byte adds in a typical BPE vocabulary. A word costs a token, and a Chinese character two thirds of one."""
+    if byte < 0x80:
+        return 1 if chr(byte).isalpha() else 20 if chr(byte).isdigit() else 15
+    return 0 if byte < 0xC0 else 8 if byte < 0xE0 else 13 if byte < 0xF0 else 30
+
+
+BYTE_COSTS = bytes(map(_byte_cost, range(256)))
+
+
 @dataclass(frozen=True)
 class Scored:
     scores: np.ndarray
@@ -75,7 +85,7 @@ def _batches(texts: dict[bytes, str], size: int) -> Iterator[list[bytes]]:
     """Servers pad a batch to its longest text, so like lengths save most of their work."""
     batch: list[bytes] = []
     characters = 0
-    for key in sorted(texts, key=lambda key: len(texts[key].encode())):
+    for key in sorted(texts, key=lambda key: estimated_tokens(texts[key])):
         if batch and (len(batch) == size or characters + len(texts[key]) > REQUEST_CHARACTERS):
             yield batch
             batch, characters = [], 0
@@ -83,6 +93,11 @@ def _batches(texts: dict[bytes, str], size: int) -> Iterator[list[bytes]]:
         characters += len(texts[key])
     if batch:
         yield batch
+
+
+def estimated_tokens(text: str) -> int:
+    """In twentieths of a token. It orders mixed Chinese and English far better than bytes or characters do."""
+    return int(np.frombuffer(text.encode().translate(BYTE_COSTS), np.uint8).sum(dtype=np.int64))
 
 
 def _windows(texts: Iterable[list[str]]) -> Iterator[list[str]]:

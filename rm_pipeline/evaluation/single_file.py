@@ -98,15 +98,17 @@ def _pairs_to_score(table: pa.Table, name: str, tokenizer: Tokenizer | None) -> 
         masks = np.split(mask, np.cumsum(list(map(len, chunks))))
         return (chunk.filter(some) for chunk, some in zip(chunks, masks, strict=False) if some.any())
 
+    hashes = {f"{text}_hash": text_hashes(table[text]) for text in ("prompt", *SIDES)}
     if tokenizer:
         counter = TokenCounter(tokenizer.file.path, fast=False)
-        lengths = pa.Table.from_batches([count_batch(chunk, counter) for chunk in chunks]).columns
+        hashed = side_by_side(table, hashes).to_batches()
+        lengths = pa.Table.from_batches([count_batch(batch, counter) for batch in hashed if len(batch)]).columns
     else:
         lengths = [pc.utf8_length(table[side]) for side in SIDES]
     index = side_by_side(
         table.select(["source_row", "subset", "chosen_rank", "reject_rank"]),
         {"source_file": pa.repeat(name, len(table)), "split": pa.nulls(len(table), pa.string())},
-        {f"{text}_hash": text_hashes(table[text]) for text in ("prompt", *SIDES)},
+        hashes,
         {f"{side}_length": length for side, length in zip(SIDES, lengths, strict=True)},
         row_columns(table["source_row"].to_numpy()),
     )

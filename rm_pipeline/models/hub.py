@@ -17,7 +17,7 @@ class ModelSource:
 
 def locate(name: str, marker: str, flag: str) -> ModelSource:
     """`marker` is a file that every such model has. A copy in the Hugging Face cache is used without the network."""
-    folder = Path(name).expanduser()
+    folder = Path(name).expanduser().resolve()
     if folder.is_dir():
         files = sorted(path for path in [*folder.glob("*"), *folder.glob("*/*")] if path.is_file())
         return ModelSource(str(folder), None, digest([(str(p.relative_to(folder)), stamp(p)) for p in files]))

@@ -1,23 +1,35 @@
-"""Exact token counts: `fastokens` where it accepts the vocabulary and agrees with `tokenizers`, else `tokenizers`."""
+"""Exact token counts, by a fast engine where there is one that agrees with `tokenizers` on a sample of each batch."""
 
 import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-CHECK_EVERY = 512
+from rm_pipeline.models.word_counter import WordCounter, splits_at_spaces
+
+CHECK_EVERY = 1024
+# Below this much text, the fast engine takes longer to load than it saves.
+FAST_ENGINE_BYTES = 2 << 20
 
 
 class EnginesDisagree(Exception):
     """The fast engine miscounted a sampled text, so none of its counts can be trusted."""
 
 
+@lru_cache(2)
+def shared_counter(definition: Path, identity: str, fast: bool) -> "TokenCounter":
+    """One per process, whether that is the run's own or a worker's."""
+    return TokenCounter(definition, identity, fast=fast)
+
+
 class TokenCounter:
-    def __init__(self, definition: Path, *, fast: bool = True) -> None:
+    def __init__(self, definition: Path, identity: str = "", *, fast: bool = True) -> None:
+        self._arguments = definition, identity, fast
         self._path = os.fspath(definition)
         self._lock = threading.Lock()
         self._fast: Future[Any] | None = None
@@ -27,18 +39,19 @@ class TokenCounter:
             self._fast = loader.submit(self._load_fast)
             loader.shutdown(wait=False)
 
+    def __reduce__(self) -> tuple:
+        return shared_counter, self._arguments
+
     def count(self, texts: list[str]) -> np.ndarray:
         if self._fast is None:
             return self._count_exactly(texts)
-        expected = self._count_exactly(texts[::CHECK_EVERY])
-        if (engine := self._fast.result()) is None:
+        if (count_quickly := self._fast.result()) is None:
             return self._count_exactly(texts)
         try:
-            _, offsets = engine.encode_batch_flat(texts, add_special_tokens=False)
+            counts = count_quickly(texts)
         except ValueError:
             return self._count_exactly(texts)
-        counts = np.diff(np.frombuffer(offsets, "<u8")).astype(np.int32)
-        if not np.array_equal(counts[::CHECK_EVERY], expected):
+        if not np.array_equal(counts[::CHECK_EVERY], self._count_exactly(texts[::CHECK_EVERY])):
             raise EnginesDisagree
         return counts
 
@@ -56,13 +69,22 @@ class TokenCounter:
 
         return _unbounded(tokenizers.Tokenizer.from_file(self._path))
 
-    def _load_fast(self) -> Any:
+    def _load_fast(self) -> Callable[[list[str]], np.ndarray] | None:
+        # Batches already run side by side, so threads inside one text would only get in each other's way.
+        os.environ.setdefault("FASTOKENS_BPE_THREADS", "1")
         import fastokens
 
         try:
-            return _unbounded(fastokens.Tokenizer.from_file(self._path))
+            engine = _unbounded(fastokens.Tokenizer.from_file(self._path))
         except ValueError:
-            return None
+            with self._lock:
+                return WordCounter(self._count_exactly) if splits_at_spaces(self._exact) else None
+
+        def count(texts: list[str]) -> np.ndarray:
+            _, offsets = engine.encode_batch_flat(texts, add_special_tokens=False)
+            return np.diff(np.frombuffer(offsets, "<u8")).astype(np.int32)
+
+        return count
 
 
 def _unbounded(engine: Any) -> Any:

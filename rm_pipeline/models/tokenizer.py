@@ -1,12 +1,11 @@
 """The tokenizer that `AutoTokenizer` would load, without paying for its import on every run."""
 
+import json
 import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-from pydantic import BaseModel, ValidationError
 
 from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.models.hub import ModelSource, locate
@@ -17,15 +16,6 @@ from rm_pipeline.storage.hashing import code_version, digest, file_digest
 GENERIC_CLASSES = {"TokenizersBackend", "PreTrainedTokenizerFast"}
 INERT_OPTIONS = {"backend", "chat_template", "clean_up_tokenization_spaces", "model_max_length", "tokenizer_class"}
 TOKEN_OPTIONS = {"bos_token", "eos_token", "pad_token", "unk_token"}
-
-
-class _AddedToken(BaseModel):
-    content: str
-    special: bool
-
-
-class _Definition(BaseModel):
-    added_tokens: list[_AddedToken]
 
 
 @dataclass(frozen=True)
@@ -47,16 +37,23 @@ class Tokenizer:
     @cached_property
     def file(self) -> TokenizerFile:
         """A tokenizer.json that encodes as `AutoTokenizer` does."""
-        record = self._cache / "tokenizers" / f"{digest(self.source.identity, code_version())}.json"
-        if known := read_json(record):
-            path = Path(self.source.name, "tokenizer.json") if known["as_shipped"] else record.with_suffix(".export")
-            if path.exists() and file_digest(path) == known["identity"]:
-                return TokenizerFile(path, known["identity"], known["special_tokens"], known["eos_token"])
-
-        shipped = self._as_shipped()
-        file = shipped or self._export(record.with_suffix(".export"))
-        write_json(record, vars(file) | {"path": None, "as_shipped": bool(shipped)})
+        if file := self.file_at_hand():
+            return file
+        file = self._export(self._record.with_suffix(".export"))
+        write_json(self._record, {"identity": file.identity, "eos_token": file.eos_token})
         return file
+
+    def file_at_hand(self) -> TokenizerFile | None:
+        """The folder's own file if it can be used as it stands, or an earlier export."""
+        if shipped := self._as_shipped():
+            return shipped
+        known, path = read_json(self._record), self._record.with_suffix(".export")
+        is_whole = known and path.exists() and file_digest(path) == known["identity"]
+        return _describe(path, known["eos_token"]) if is_whole else None
+
+    @property
+    def _record(self) -> Path:
+        return self._cache / "tokenizers" / f"{digest(self.source.identity, code_version())}.json"
 
     @cached_property
     def pretrained(self) -> Any:
@@ -85,7 +82,7 @@ class Tokenizer:
             return None
         try:
             file = _describe(folder / "tokenizer.json", options.get("eos_token"))
-        except (OSError, ValidationError):
+        except (OSError, ValueError, KeyError):
             return None
         return file if all(options[name] in file.special_tokens for name in TOKEN_OPTIONS & options.keys()) else None
 
@@ -102,5 +99,9 @@ class Tokenizer:
 
 
 def _describe(path: Path, eos_token: str | None) -> TokenizerFile:
-    added = _Definition.model_validate_json(path.read_bytes()).added_tokens
-    return TokenizerFile(path, file_digest(path), [token.content for token in added if token.special], eos_token)
+    # The added tokens come early, and parsing the megabytes of vocabulary after them would be wasted.
+    content = path.read_bytes()
+    start = content.index(b"[", content.index(b'"added_tokens"'))
+    end = content.find(b'"normalizer":', start) % (len(content) + 1)
+    added = json.JSONDecoder().raw_decode(content[start:end].decode())[0]
+    return TokenizerFile(path, file_digest(path), [token["content"] for token in added if token["special"]], eos_token)

@@ -36,12 +36,13 @@ def raw_files(context: dg.AssetExecutionContext, storage: use.StorageResource) -
 def cleaned_pairs(
     context: dg.AssetExecutionContext,
     storage: use.StorageResource,
+    cluster: use.ClusterResource,
     cleaning: use.CleaningResource,
     tokenizer: use.TokenizerResource,
     embedder: use.EmbedderResource,
 ) -> dg.MaterializeResult:
     """Pairs without chat markers, repeats or contradictions. One row per pair, with its prompt and origin."""
-    with step(context, storage) as run:
+    with step(context, storage, cluster) as run:
         listing, counter = run.workspace.latest("raw_files"), tokenizer.open(embedder, run.workspace)
         result = clean_pairs(run.workspace, storage.raw_folder, listing, storage, cleaning, counter)
         pairs, facts = PairSet.load(result), result.facts
@@ -50,7 +51,6 @@ def cleaned_pairs(
                 "file": s.name,
                 "read": s.pairs,
                 "kept": int(pairs.kept[s.positions].sum()),
-                "reused": s.shard not in result.built_shards,
             }
             for s in pairs.sources
         ]
@@ -64,12 +64,13 @@ def cleaned_pairs(
 def length_stats(
     context: dg.AssetExecutionContext,
     storage: use.StorageResource,
+    cluster: use.ClusterResource,
     lengths: use.LengthsResource,
     tokenizer: use.TokenizerResource,
     embedder: use.EmbedderResource,
 ) -> dg.MaterializeResult:
     """Token counts of both replies, and the largest gap between them that a pair may have. One row per pair."""
-    with step(context, storage) as run:
+    with step(context, storage, cluster) as run:
         cleaned, counter = run.workspace.latest("cleaned_pairs"), tokenizer.open(embedder, run.workspace)
         result = measure_lengths(run.workspace, cleaned, lengths, counter)
         pairs = PairSet.load(result)
@@ -99,13 +100,14 @@ def reply_only_pairs(context: dg.AssetExecutionContext, storage: use.StorageReso
 def data_audit(
     context: dg.AssetExecutionContext,
     storage: use.StorageResource,
+    cluster: use.ClusterResource,
     audit: use.AuditResource,
     tokenizer: use.TokenizerResource,
     embedder: use.EmbedderResource,
     text: use.TextResource,
 ) -> dg.MaterializeResult:
     """Biases, truncation, conflicting labels and drift, overall and per file and subset. One row per flagged pair."""
-    with step(context, storage) as run:
+    with step(context, storage, cluster) as run:
         kept, counter = run.workspace.latest("reply_only_pairs"), tokenizer.open(embedder, run.workspace)
         result = audit_pairs(run.workspace, kept, audit, counter, text.separator)
         plots = {
@@ -123,11 +125,12 @@ def data_audit(
 def training_sets(
     context: dg.AssetExecutionContext,
     storage: use.StorageResource,
+    cluster: use.ClusterResource,
     exports: use.ExportsResource,
     text: use.TextResource,
 ) -> dg.MaterializeResult:
     """Train and holdout sets, split by prompt, without near-duplicates or benchmark prompts. One row per train pair."""
-    with step(context, storage) as run:
+    with step(context, storage, cluster) as run:
         result = build_training_sets(
             run.workspace, run.workspace.latest("reply_only_pairs"), exports, storage, text.separator
         )

@@ -29,12 +29,13 @@ HEADLINE = ("view", "accuracy", "wins", "ties", "losses", "unscored", "longer_wi
 def rule_rewards(
     context: dg.AssetExecutionContext,
     storage: use.StorageResource,
+    cluster: use.ClusterResource,
     rules: use.RulesResource,
     embedder: use.EmbedderResource,
     device: use.DeviceResource,
 ) -> dg.MaterializeResult:
     """The rule reward and its length, format, keyword and language parts. One row per pair and side."""
-    with step(context, storage) as run, embedder.on(device) as model:
+    with step(context, storage, cluster) as run, embedder.on(device, run.workspace) as model:
         result = score_rules(run.workspace, run.workspace.latest("reply_only_pairs"), rules, model)
         outcome = checks.outcome("format_rule_applies", result.facts["format_problem"])
         return run.finish(result, result.facts | described_file(result.output(OUTPUT)), [outcome])

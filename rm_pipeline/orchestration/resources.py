@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
-from pydantic import Field, create_model
+from pydantic import Field, PrivateAttr, create_model
 
 from rm_pipeline import settings
 from rm_pipeline.errors import PipelineError
@@ -19,6 +20,7 @@ from rm_pipeline.orchestration.instance import marked_alive
 from rm_pipeline.sample import write_sample
 from rm_pipeline.storage.publishing import read_manifest
 from rm_pipeline.storage.workspace import Workspace
+from rm_pipeline.workers import Workers
 
 RESULT_FOLDERS = {"training_sets", "data_audit", "baseline_model", "other_models", "history", "outdated"}
 
@@ -54,6 +56,29 @@ class StorageResource(dg.ConfigurableResource, settings.StorageSettings, setting
             )
 
 
+class ClusterResource(dg.ConfigurableResource, settings.ClusterSettings):
+    """Where the work on shards runs: this machine's cores, or a Ray cluster."""
+
+    _workers: Workers = PrivateAttr(default_factory=Workers)
+
+    @contextmanager
+    def yield_for_execution(self, context: dg.InitResourceContext) -> Iterator["ClusterResource"]:
+        if self.ray_address is None:
+            yield self
+            return
+        if not find_spec("ray"):
+            raise PipelineError("--ray-address needs Ray. Install this package again with its extra: '.[ray]'.")
+
+        from rm_pipeline.ray_workers import connected
+
+        with connected(self.ray_address) as self._workers:
+            yield self
+
+    @property
+    def workers(self) -> Workers:
+        return self._workers
+
+
 class DeviceResource(dg.ConfigurableResource, settings.DeviceSettings):
     """The device that models run on."""
 
@@ -66,8 +91,8 @@ class EmbedderResource(dg.ConfigurableResource, settings.EmbedderSettings):
     """The sentence model behind the keyword reward."""
 
     @contextmanager
-    def on(self, device: DeviceResource) -> Iterator[Embedder]:
-        embedder = Embedder(self.embedder, device.device)
+    def on(self, device: DeviceResource, workspace: Workspace) -> Iterator[Embedder]:
+        embedder = workspace.workers.embedder(self.embedder, device.device)
         try:
             yield embedder
         finally:
@@ -119,6 +144,7 @@ class TextResource(dg.ConfigurableResource, settings.TextSettings):
 
 RESOURCES: dict[str, type[dg.ConfigurableResource]] = {
     "storage": StorageResource,
+    "cluster": ClusterResource,
     "device": DeviceResource,
     "embedder": EmbedderResource,
     "tokenizer": TokenizerResource,

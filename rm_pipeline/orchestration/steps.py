@@ -8,10 +8,11 @@ from typing import Any
 import dagster as dg
 
 from rm_pipeline.errors import PipelineError, disk_problem
-from rm_pipeline.orchestration.resources import StorageResource
+from rm_pipeline.orchestration.resources import ClusterResource, StorageResource
 from rm_pipeline.settings import ASSET_NAMES
 from rm_pipeline.storage.publishing import publish
 from rm_pipeline.storage.workspace import Result, Workspace
+from rm_pipeline.workers import Workers
 
 GROUP = "rm_pipeline"
 
@@ -55,8 +56,10 @@ class Step:
 
 
 @contextmanager
-def step(context: dg.AssetExecutionContext, storage: StorageResource) -> Iterator[Step]:
-    workspace = Workspace(storage.out_folder, context.run.run_id)
+def step(
+    context: dg.AssetExecutionContext, storage: StorageResource, cluster: ClusterResource | None = None
+) -> Iterator[Step]:
+    workspace = Workspace(storage.out_folder, context.run.run_id, cluster.workers if cluster else Workers())
     try:
         yield Step(context, storage, workspace)
     except (PipelineError, OSError) as error:

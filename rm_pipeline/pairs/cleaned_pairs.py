@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +13,16 @@ from rm_pipeline.errors import PipelineError
 from rm_pipeline.models.tokenizer import Tokenizer
 from rm_pipeline.pairs.cleaning import SafeCleaner, clean_plain
 from rm_pipeline.pairs.duplicates import find_repeats
-from rm_pipeline.pairs.pair_set import SIDES, PairSet, Source
-from rm_pipeline.parallel import FILES_AT_ONCE, ordered_map, progress_bar
+from rm_pipeline.pairs.pair_set import SIDES, PairSet, spans
+from rm_pipeline.pairs.raw_files import change_stamp
+from rm_pipeline.parallel import CORES, ordered_map, progress_bar
 from rm_pipeline.reading.columns import hints_for
 from rm_pipeline.reading.conversations import Turn, prompt_text
-from rm_pipeline.reading.formats import format_of
-from rm_pipeline.reading.pairs import PAIR_SCHEMA, TEXT, read_pairs
+from rm_pipeline.reading.formats import Part, format_of, parts_of
+from rm_pipeline.reading.pairs import PAIR_SCHEMA, TEXT, named_errors, read_pairs
 from rm_pipeline.settings import CleaningSettings, ReadingSettings
-from rm_pipeline.storage.files import arrow_batches
-from rm_pipeline.storage.hashing import file_digest, text_hashes
+from rm_pipeline.storage.files import arrow_batches, write_arrow
+from rm_pipeline.storage.hashing import text_hashes
 from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace
 
 HASHES = ("prompt_hash", "chosen_hash", "reject_hash")
@@ -29,6 +31,15 @@ INDEX_SCHEMA = pa.schema(
     SHARD_SCHEMA.field(name)
     for name in ("source_row", "subset", "chosen_rank", "reject_rank", "reason", *HASHES, "has_keywords")
 )
+
+
+class _Task(NamedTuple):
+    path: Path
+    name: str
+    hints: dict[str, str]
+    part: Part
+    listed_as: list[int]
+    target: Path
 
 
 def clean_pairs(
@@ -41,30 +52,38 @@ def clean_pairs(
 ) -> Result:
     special_tokens = tokenizer.file.special_tokens if settings.cleaning == "safe" else None
     recipe = [settings.cleaning, special_tokens]
-    clean = partial(clean_batch, safe=None if special_tokens is None else SafeCleaner(special_tokens))
 
     def make(draft: Draft) -> Facts:
-        with progress_bar("cleaned_pairs", None) as bar:
+        shards: dict[str, list[str]] = {}
+        tasks = []
+        for file, listed_as in zip(listing.facts["files"], listing.facts["stamps"], strict=True):
+            name, path, hints = file["name"], raw / file["name"], hints_for(file["name"], reading.columns)
+            with named_errors(path):
+                for part in parts_of(path):
+                    shard, is_missing = draft.shard("cleaned", [file["hash"], format_of(name), hints, part, recipe])
+                    shards.setdefault(name, []).append(shard)
+                    tasks += [_Task(path, name, hints, part, listed_as, draft.cache / shard)] * is_missing
 
-            def shard_of(file: dict) -> tuple[str, pa.Table]:
-                path, hints = raw / file["name"], hints_for(file["name"], reading.columns)
-                pairs = read_pairs(path, file["name"], hints, transcripts=settings.cleaning == "safe")
-                batches = partial(_cleaned_batches, pairs, path, file["hash"], clean, bar.update)
-                shard = draft.shard(
-                    "cleaned", [file["hash"], format_of(path.name), hints, recipe], SHARD_SCHEMA, batches
-                )
-                return shard, pa.Table.from_batches(
-                    arrow_batches(draft.cache / shard, INDEX_SCHEMA.names), INDEX_SCHEMA
-                )
+        python_bytes = sum(task.listed_as[0] for task in tasks if format_of(task.name) != ".parquet")
+        # With few parts, each also spreads its own batches, so that no core idles behind the last part.
+        threads = 1 if len(tasks) > 4 * CORES else max(2, CORES // max(1, len(tasks)))
+        clean = partial(
+            _clean_part,
+            None if special_tokens is None else SafeCleaner(special_tokens),
+            threads,
+        )
+        with progress_bar("cleaning", len(tasks), "parts") as bar:
+            for _ in draft.workers.map(clean, tasks, python_bytes * (len(tasks) > 1)):
+                bar.update()
 
-            shards = list(ordered_map(shard_of, listing.facts["files"], FILES_AT_ONCE))
-
-        starts = np.cumsum([0] + [len(index) for _, index in shards]).tolist()
-        sources = [
-            Source(file["name"], shard, start, len(index))
-            for file, (shard, index), start in zip(listing.facts["files"], shards, starts, strict=False)
-        ]
-        pairs = PairSet(draft.cache, sources, pa.concat_tables(index for _, index in shards))
+        indexes = {shard: _index_of(draft.cache / shard) for some in shards.values() for shard in some}
+        in_order = [shard for some in shards.values() for shard in some]
+        pairs = PairSet(
+            draft.cache,
+            spans((name, sum(len(indexes[shard]) for shard in some)) for name, some in shards.items()),
+            spans((shard, len(indexes[shard])) for shard in in_order),
+            pa.concat_tables(indexes[shard] for shard in in_order).combine_chunks(),
+        )
         if settings.cleaning == "safe":
             pairs = _drop_repeats(pairs)
         pairs.save(draft)
@@ -107,18 +126,25 @@ def _cleaned_turns(
     return cleaned, pc.coalesce(pa.array(texts, TEXT), prompts)
 
 
-def _cleaned_batches(
-    pairs: Iterator[pa.RecordBatch],
-    path: Path,
-    listed_hash: str,
-    clean: Callable[[pa.RecordBatch], pa.RecordBatch],
-    advance: Callable[[int], object],
-) -> Iterator[pa.RecordBatch]:
-    for batch in ordered_map(clean, pairs):
-        yield batch
-        advance(len(batch))
-    if file_digest(path) != listed_hash:
-        raise PipelineError(f"{path} changed after raw_files listed it. Run again once it is fully written.")
+def _clean_part(safe: SafeCleaner | None, threads: int, task: _Task) -> None:
+    def batches() -> Iterator[pa.RecordBatch]:
+        pairs, clean = (
+            read_pairs(task.path, task.name, task.hints, task.part, transcripts=bool(safe)),
+            partial(clean_batch, safe=safe),
+        )
+        try:
+            yield from ordered_map(clean, pairs, threads) if threads > 1 else map(clean, pairs)
+        finally:  # Also after a reading error, which a file that is still being written explains better.
+            if change_stamp(task.path) != task.listed_as:
+                raise PipelineError(f"{task.path} changed after it was listed. Run again once it is fully written.")
+
+    write_arrow(task.target, SHARD_SCHEMA, batches())
+
+
+def _index_of(shard: Path) -> pa.Table:
+    """Copied, because a view would keep the whole shard mapped."""
+    batches = arrow_batches(shard, INDEX_SCHEMA.names)
+    return pa.Table.from_batches((pa.concat_batches([batch]) for batch in batches), INDEX_SCHEMA)
 
 
 def _drop_repeats(pairs: PairSet) -> PairSet:

@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Callable, Iterable
+from functools import reduce
+from itertools import groupby
+from operator import itemgetter
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,9 +25,14 @@ OTHER_SPACES = "\t\n\v\f\r\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f
 SPACES = " " + OTHER_SPACES
 SPACE = f"[{SPACES}]"
 
-INDENTED_LINE = r"\n(?: {2,}| ?\t)[ \t]*[^ \t\r\n]|\A(?: {4,}|\t)[^\n]*\n"
-TABLE_LINE = r"(?:\A|\n) ?(?:\|[^\n]*\||:?-{3,}:? *\|[-:| ]+)[ \t\r]*(?:\n|\z)"
-LAYOUT = rf"```|(?:\A|\n)~~~|{INDENTED_LINE}|{TABLE_LINE}"
+# Arrow's regex engine jumps to a pattern's first character if it has only one, which is ten times faster than
+# stepping through the text. So patterns that could be one alternation are tried one by one.
+FENCE_OR_TABLE = r"~~~| ?(?:\|[^\n]*\||:?-{3,}:? *\|[-:| ]+)[ \t\r]*(?:\n|\z)"
+LAYOUT = (
+    "```",
+    rf"\n(?:(?: {{2,}}| ?\t)[ \t]*[^ \t\r\n]|{FENCE_OR_TABLE})",
+    rf"\A(?:(?: {{4,}}|\t)[^\n]*\n|{FENCE_OR_TABLE})",
+)
 CODE = r"(?P<fence>```|~~~)(?s:.*?)(?:(?P=fence)|\Z)|`[^`\n]+`"
 INDENTED_CODE = r"(?m:^)(?: {2,}|\t)[^\n]*"
 
@@ -44,15 +52,15 @@ class SafeCleaner:
 
     def __init__(self, special_tokens: Iterable[str] = ()) -> None:
         markers = {*MARKERS, *(token for token in special_tokens if token.strip())} - ALWAYS_KEPT
-        self._marker = _any_of(markers)
+        self._markers = [_any_of(group) for _, group in groupby(sorted(markers), itemgetter(0))]
         unit = "|".join(
             [
                 rf"{_any_of(markers.intersection(HEADER_OPENERS))} ?{ROLE}[ \t]*(?:\r?\n|$)",
                 rf"<\|start_header_id\|>{ROLE}<\|end_header_id\|>",
-                self._marker,
+                _any_of(markers),
             ]
         )
-        self._leading = f"^(?:{SPACE}*(?:{unit}))*(?:{SPACE}*\n)?"
+        self._leading = f"^(?:(?:{SPACE}*(?:{unit}))+(?:{SPACE}*\n)?|{SPACE}*\n)"
         self._trailing = f"(?:{SPACE}|{unit})+$"
         self._in_prose = re.compile(f"{CODE}|(?P<markers>(?:{unit})+)")
         self._in_layout = re.compile(f"{CODE}|{INDENTED_CODE}|(?P<markers>(?:{unit})+)")
@@ -60,27 +68,25 @@ class SafeCleaner:
     def __call__(self, *sides: pa.Array) -> list[pa.Array]:
         """Row i of every side keeps its layout if row i of any side has some: one alone would teach a shortcut."""
         stripped = [self._remove_markers(texts) for texts in sides]
-        is_prose = pc.invert(pc.match_substring_regex(stripped[0], LAYOUT))
-        for texts in stripped[1:]:
-            is_prose = pc.and_not(is_prose, pc.match_substring_regex(texts, LAYOUT))
+        is_prose = pc.invert(reduce(pc.or_, (_matches(texts, LAYOUT) for texts in stripped)))
         return [_where(is_prose, texts, _collapse_spaces) for texts in stripped]
 
     def _remove_markers(self, texts: pa.Array) -> pa.Array:
         # Nearly all markers stand at the ends, where Arrow removes them; the few others need their context.
         texts = self._strip_ends(texts)
-        return _where(pc.match_substring_regex(texts, self._marker), texts, self._remove_inner_markers)
+        return _where(_matches(texts, self._markers), texts, self._remove_inner_markers)
 
     def _strip_ends(self, texts: pa.Array) -> pa.Array:
-        for pattern in (self._trailing, self._leading):
-            texts = pc.replace_substring_regex(texts, pattern, "")
+        texts = pc.replace_substring_regex(texts, self._trailing, "")
+        texts = _where(
+            _matches(texts, [self._leading]), texts, lambda some: pc.replace_substring_regex(some, self._leading, "")
+        )
         # One space is what a tokenizer leaves, not indentation.
         return _where(pc.match_substring_regex(texts, "^ [^ \t]"), texts, lambda some: pc.ascii_ltrim(some, " "))
 
     def _remove_inner_markers(self, texts: pa.Array) -> pa.Array:
         cleaned = []
-        for text, has_layout in zip(
-            texts.to_pylist(), pc.match_substring_regex(texts, LAYOUT).to_pylist(), strict=True
-        ):
+        for text, has_layout in zip(texts.to_pylist(), _matches(texts, LAYOUT).to_pylist(), strict=True):
             pattern = self._in_layout if has_layout else self._in_prose
             joined = pattern.sub(_without_marker, text)
             if any(match["markers"] for match in pattern.finditer(joined)):  # The pieces spell a new marker.
@@ -102,6 +108,10 @@ def _collapse_spaces(texts: pa.Array) -> pa.Array:
     # A lone space is not matched: replacing each with itself would take most of the time.
     collapsed = pc.replace_substring_regex(texts, f"{SPACE}{{2,}}|[{OTHER_SPACES}]", " ")
     return pc.ascii_trim(collapsed, " ")
+
+
+def _matches(texts: pa.Array, patterns: Iterable[str]) -> pa.Array:
+    return reduce(pc.or_, (pc.match_substring_regex(texts, pattern) for pattern in patterns))
 
 
 def _where(mask: pa.Array, texts: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:

@@ -1,15 +1,15 @@
 """The `length_stats` stage: token counts per shard, and one cutoff over all files."""
 
-from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from rm_pipeline.models.token_counter import EnginesDisagree, TokenCounter
+from rm_pipeline.models.token_counter import TokenCounter
 from rm_pipeline.models.tokenizer import Tokenizer
-from rm_pipeline.pairs.pair_set import SIDES, BatchFunction, PairSet
+from rm_pipeline.pairs.pair_set import SIDES, PairSet
+from rm_pipeline.pairs.shard_map import Derivation, map_with_counter
+from rm_pipeline.report.figures import load_matplotlib_meanwhile
 from rm_pipeline.report.histogram import Histogram
 from rm_pipeline.settings import LengthSettings
 from rm_pipeline.storage.files import write_json
@@ -19,15 +19,14 @@ STATS, HISTOGRAM, THUMBNAIL = "length_stats.json", "len_diff_distribution.png", 
 LENGTH_GAP = "length_gap"
 QUANTILES = (0.5, 0.75, 0.9, 0.95, 0.99)
 TOKENS_SCHEMA = pa.schema([(f"{side}_tokens", pa.int32()) for side in SIDES])
-# Below this much text, the fast engine takes longer to load than it saves.
-FAST_ENGINE_BYTES = 4 << 20
 
 
 def measure_lengths(workspace: Workspace, cleaned: Result, settings: LengthSettings, tokenizer: Tokenizer) -> Result:
     def make(draft: Draft) -> Facts:
+        load_matplotlib_meanwhile()
         pairs = PairSet.load(cleaned)
-        shards = "tokens", tokenizer.file.identity, SIDES, TOKENS_SCHEMA
-        counts = with_counter(draft, pairs, tokenizer, shards, lambda counter: partial(count_batch, counter=counter))
+        job = Derivation("tokens", tokenizer.file.identity, (*SIDES, "chosen_hash", "reject_hash"), TOKENS_SCHEMA)
+        counts = map_with_counter(draft, pairs, job, tokenizer, lambda counter: partial(count_batch, counter=counter))
         pairs = pairs.with_columns(counts)
         pairs.save(draft)
         gaps = np.abs(signed_gaps(pairs))[pairs.kept]
@@ -63,26 +62,8 @@ def find_cutoff(gaps: np.ndarray, settings: LengthSettings) -> float:
 
 
 def count_batch(batch: pa.RecordBatch, counter: TokenCounter) -> pa.RecordBatch:
+    hashes = np.concatenate([batch[f"{side}_hash"] for side in SIDES])
+    _, firsts, places = np.unique(hashes, return_index=True, return_inverse=True)
     texts = [text for side in SIDES for text in batch[side].to_pylist()]
-    position = {text: number for number, text in enumerate(dict.fromkeys(texts))}
-    counts = counter.count(list(position))[[position[text] for text in texts]]
+    counts = counter.count([texts[first] for first in firsts.tolist()])[places]
     return pa.record_batch(np.split(counts, 2), TOKENS_SCHEMA)
-
-
-def with_counter(
-    draft: Draft,
-    pairs: PairSet,
-    tokenizer: Tokenizer,
-    shards: tuple[str, Any, Sequence[str], pa.Schema],
-    function_of: Callable[[TokenCounter], BatchFunction],
-) -> pa.Table:
-    """Maps a function that counts tokens over the shards, and starts again should the fast engine prove inexact."""
-    kind, key = shards[:2]
-    new = [source for source in pairs.sources if not draft.has_shard(kind, [source.shard, key])]
-    fast = sum((draft.cache / source.shard).stat().st_size for source in new) > FAST_ENGINE_BYTES
-    try:
-        return pairs.map_shards(draft, *shards, function_of(TokenCounter(tokenizer.file.path, fast=fast)))
-    except EnginesDisagree:
-        for source in pairs.sources:
-            (draft.cache / draft.shard_name(kind, [source.shard, key])).unlink(missing_ok=True)
-        return pairs.map_shards(draft, *shards, function_of(TokenCounter(tokenizer.file.path, fast=False)))

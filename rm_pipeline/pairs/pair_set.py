@@ -1,35 +1,38 @@
 """All pairs read: a small index in memory, and their text streamed from per-file shards."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rm_pipeline.parallel import FILES_AT_ONCE, ordered_map, progress_bar
 from rm_pipeline.storage.files import arrow_batches, read_arrow, read_json, side_by_side, write_arrow, write_json
 from rm_pipeline.storage.workspace import Draft, Result
 
 SIDES = ("chosen", "reject")
 
-BatchFunction = Callable[[pa.RecordBatch], pa.RecordBatch]
-
 
 @dataclass(frozen=True)
-class Source:
+class Span:
+    """Consecutive pairs of the index: those of a raw file, or of a shard. A large file has several shards."""
+
     name: str
-    shard: str
     start: int
     pairs: int
 
     @property
     def positions(self) -> slice:
-        """Where this file's pairs are in the index."""
         return slice(self.start, self.start + self.pairs)
+
+
+def spans(sizes: Iterable[tuple[str, int]]) -> list[Span]:
+    found: list[Span] = []
+    for name, pairs in sizes:
+        found.append(Span(name, found[-1].positions.stop if found else 0, pairs))
+    return found
 
 
 @dataclass(frozen=True)
@@ -37,16 +40,19 @@ class PairSet:
     """The index has one row per pair read, in reading order. A dropped pair stays in it, with a `reason`."""
 
     cache: Path
-    sources: list[Source]
+    sources: list[Span]
+    shards: list[Span]
     index: pa.Table
 
     @classmethod
     def load(cls, result: Result) -> "PairSet":
-        sources = [Source(**source) for source in read_json(result.folder / "sources.json")]
-        return cls(result.cache, sources, read_arrow(result.folder / "index.arrow"))
+        sources, shards = map(spans, read_json(result.folder / "spans.json"))
+        return cls(result.cache, sources, shards, read_arrow(result.folder / "index.arrow"))
 
     def save(self, draft: Draft) -> None:
-        write_json(draft.folder / "sources.json", [vars(source) for source in self.sources])
+        write_json(
+            draft.folder / "spans.json", [[(s.name, s.pairs) for s in some] for some in (self.sources, self.shards)]
+        )
         write_arrow(draft.folder / "index.arrow", self.index.schema, [self.index.combine_chunks()])
 
     def __len__(self) -> int:
@@ -79,38 +85,16 @@ class PairSet:
     def with_columns(self, columns: pa.Table) -> "PairSet":
         return replace(self, index=side_by_side(self.index, columns))
 
-    def map_shards(
-        self, draft: Draft, kind: str, key: Any, columns: Sequence[str], schema: pa.Schema, function: BatchFunction
-    ) -> pa.Table:
-        """`function` of every pair read, kept per file. `key` covers all that it depends on besides the batch."""
-        new = sum(source.pairs for source in self.sources if not draft.has_shard(kind, [source.shard, key]))
-        with progress_bar(kind, new) as bar:
-
-            def batches_of(source: Source) -> Iterator[pa.RecordBatch]:
-                for batch in ordered_map(function, self.shard_batches(source, columns)):
-                    yield batch
-                    bar.update(len(batch))
-
-            def table_of(source: Source) -> pa.Table:
-                return read_arrow(
-                    draft.cache / draft.shard(kind, [source.shard, key], schema, partial(batches_of, source))
-                )
-
-            return pa.concat_tables(ordered_map(table_of, self.sources, FILES_AT_ONCE))
-
     def dropping(self, mask: np.ndarray, reason: str) -> "PairSet":
         """A pair that is already dropped keeps its first reason."""
         reasons = pc.if_else(mask & self.kept, reason, self.index["reason"])
         return replace(self, index=self.index.set_column(self.index.column_names.index("reason"), "reason", reasons))
 
-    def shard_batches(self, source: Source, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        return arrow_batches(self.cache / source.shard, columns)
-
     def batches(self, mask: np.ndarray, columns: Sequence[str]) -> Iterator[tuple[np.ndarray, pa.RecordBatch]]:
         """The selected pairs in order, each batch with its positions in the index."""
-        for source in self.sources:
-            start = source.start
-            for batch in self.shard_batches(source, columns) if mask[source.positions].any() else ():
+        for shard in self.shards:
+            start = shard.start
+            for batch in arrow_batches(self.cache / shard.name, columns) if mask[shard.positions].any() else ():
                 selected = mask[start : start + len(batch)]
                 if selected.any():
                     yield start + np.flatnonzero(selected), batch if selected.all() else batch.filter(selected)

@@ -37,16 +37,16 @@ def find_files(raw: Path, ignore: Sequence[str] = ()) -> tuple[list[str], list[s
 
 def snapshot(raw: Path, ignore: Sequence[str]) -> str:
     """Changes whenever a data file is added, removed, renamed or written to. Reads no content."""
-    return digest([(name, stamp(raw / name)) for name in find_files(raw, ignore)[0]])
+    return digest([(name, change_stamp(raw / name)) for name in find_files(raw, ignore)[0]])
 
 
 def list_raw_files(workspace: Workspace, raw: Path, ignore: Sequence[str] = ()) -> Result:
-    files, ignored = _list(raw, ignore)
+    files, ignored, stamps = _list(raw, ignore)
     if not files:
         raise PipelineError(f"{raw} holds no data file ({', '.join(READERS)}). Add one, or point --raw elsewhere.")
     result = workspace.build("raw_files", [], files, lambda _: {"files": files})
     # These are no part of the version: touching a file or adding a stray one must not redo the cleaning.
-    notes = {"ignored": ignored, "modified": [stamp(raw / file["name"])[1] for file in files]}
+    notes = {"ignored": ignored, "stamps": stamps}
     return workspace.annotate(result, notes)
 
 
@@ -59,25 +59,38 @@ def is_published(raw: Path, out: Path, ignore: Sequence[str]) -> bool:
     )
 
 
+def change_stamp(path: Path) -> list[int]:
+    """Size, modification time and change time, which even a copy that preserves times cannot keep."""
+    return [*stamp(path), path.stat().st_ctime_ns]
+
+
+def bytes_changed(workspace: Workspace, raw: Path, ignore: Sequence[str]) -> int:
+    """A quick guess, from the files' stamps alone."""
+    listing = workspace.find("raw_files")
+    known = set(map(tuple, listing.facts.get("stamps", ()) if listing else ()))
+    return sum(mark[0] for name in find_files(raw, ignore)[0] if (mark := tuple(change_stamp(raw / name))) not in known)
+
+
 def arrival_ranks(listing: Result) -> list[int]:
     """Each file's place in order of modification time, then of name."""
-    modified = listing.facts["modified"]
+    modified = [mark[1] for mark in listing.facts["stamps"]]
     order = sorted(range(len(modified)), key=modified.__getitem__)
     return sorted(range(len(order)), key=order.__getitem__)
 
 
 def newest_files(listing: Result) -> list[str]:
     """The files written within an hour of the latest one or, if that is all of them, the latest alone."""
-    names, modified = [file["name"] for file in listing.facts["files"]], listing.facts["modified"]
+    names, modified = [file["name"] for file in listing.facts["files"]], [mark[1] for mark in listing.facts["stamps"]]
     since = max(modified) - DELIVERY_NANOSECONDS
     recent = [name for name, time in zip(names, modified, strict=True) if time > since]
     return recent if len(recent) < len(names) else [names[arrival_ranks(listing).index(len(names) - 1)]]
 
 
-def _list(raw: Path, ignore: Sequence[str]) -> tuple[list[dict], list[str]]:
+def _list(raw: Path, ignore: Sequence[str]) -> tuple[list[dict], list[str], list[list[int]]]:
     try:
         names, ignored = find_files(raw, ignore)
-        return list(ordered_map(lambda name: _describe(raw, name), names)), ignored
+        stamps = [change_stamp(raw / name) for name in names]
+        return list(ordered_map(lambda name: _describe(raw, name), names)), ignored, stamps
     except OSError as error:
         raise PipelineError(f"Cannot read {error.filename}: {error.strerror}. Fix or remove it.") from None
 

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -32,6 +32,7 @@ from rm_pipeline.reading.columns import (
 
 BATCH_ROWS = 1024
 BATCH_BYTES = 64 << 20
+PART_BYTES = 64 << 20
 MAX_TEXT_BYTES = 10_000_000
 MAX_LINE_CHARACTERS = 100_000_000
 # JSON arrays and workbooks cannot be streamed.
@@ -51,16 +52,47 @@ def format_of(name: str) -> str | None:
     return suffix if suffix in READERS else None
 
 
-def read_rows(path: Path, hints: dict[str, str]) -> Iterator[Rows]:
+class Part(NamedTuple):
+    """Row groups of a parquet file, from `first` up to `stop`, and the number of their first row."""
+
+    first: int = 0
+    stop: int | None = None
+    start_row: int = 0
+
+
+def parts_of(path: Path) -> list[Part]:
+    """A large parquet file is read in parts, which can run side by side. Other formats cannot be entered midway."""
+    if format_of(path.name) != ".parquet" or path.stat().st_size < 2 * PART_BYTES:
+        return [Part()]
+    with _plain_errors():
+        metadata = pq.read_metadata(path)
+    parts, size, rows = [Part()], 0, 0
+    for number in range(metadata.num_row_groups):
+        if size >= PART_BYTES:
+            parts[-1:], size = [parts[-1]._replace(stop=number), Part(number, None, rows)], 0
+        size, rows = size + metadata.row_group(number).total_byte_size, rows + metadata.row_group(number).num_rows
+    return parts
+
+
+def read_rows(path: Path, hints: dict[str, str], part: Part | None = None, role: str | None = None) -> Iterator[Rows]:
+    """With a `role`, only that role's columns are wanted, which saves a parquet file from reading the others."""
     known = KNOWN_NAMES | set(map(tidy_name, hints.values()))
-    start = 0
-    try:
+    part = part or Part()
+    start, reader = part.start_row, READERS[format_of(path.name) or ".parquet"]
+    with _plain_errors():
         if not path.stat().st_size:
             raise Unreadable("it is empty. Copy or export it again, or remove it")
-        for columns in READERS[format_of(path.name) or ".parquet"](path, known):
+        wanted = {*NAMES[role], tidy_name(hints.get(role))} if role else None
+        for columns in _parquet(path, wanted, part) if reader is None else reader(path, known):
             size = len(next(iter(columns.values()), ()))
             yield Rows(start, size, columns, hints)
             start += size
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        yield
     except UnicodeError:
         raise Unreadable("its text is damaged or in a mix of encodings. Save it again as UTF-8") from None
     except (OSError, EOFError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as error:
@@ -68,11 +100,14 @@ def read_rows(path: Path, hints: dict[str, str]) -> Iterator[Rows]:
         raise Unreadable(f"{cause}. If it was cut short, copy or export it again; otherwise remove it") from None
 
 
-def _parquet(path: Path, known: set[str]) -> Chunks:
+def _parquet(path: Path, wanted: set[str] | None, part: Part) -> Chunks:
     with pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        numbers = list(range(file.num_row_groups))[part.first : part.stop]
+        groups = map(file.metadata.row_group, numbers)
         row_bytes = max((group.total_byte_size // max(1, group.num_rows) for group in groups), default=0)
-        for batch in file.iter_batches(min(BATCH_ROWS, BATCH_BYTES // (row_bytes + 1) + 1), use_threads=False):
+        columns = wanted and [name for name in file.schema_arrow.names if tidy_name(name) in wanted]
+        size = min(BATCH_ROWS, BATCH_BYTES // (row_bytes + 1) + 1)
+        for batch in file.iter_batches(size, numbers, columns, use_threads=False):
             yield dict(zip(batch.schema.names, batch.columns, strict=True))
 
 
@@ -240,8 +275,8 @@ def _open_text(path: Path) -> Iterator[TextIO]:
         yield io.TextIOWrapper(file, "utf_8_sig" if match.encoding == "utf_8" else match.encoding)
 
 
-READERS: dict[str, Callable[[Path, set[str]], Chunks]] = {
-    ".parquet": _parquet,
+READERS: dict[str, Callable[[Path, set[str]], Chunks] | None] = {
+    ".parquet": None,
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), _json),
     **dict.fromkeys((".csv", ".tsv"), _delimited),
     ".xlsx": _workbook,

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.reading.columns import Column, Rows, Unreadable, is_blank, tidy_name, values_of
 from rm_pipeline.reading.conversations import TRANSCRIPT_START, Turn, as_text, as_turns, prompt_text, split_replies
-from rm_pipeline.reading.formats import MAX_TEXT_BYTES, read_rows
+from rm_pipeline.reading.formats import MAX_TEXT_BYTES, Part, read_rows
 from rm_pipeline.reading.labels import tidy_label
 from rm_pipeline.reading.layouts import File, as_number, find_pairs
 from rm_pipeline.rewards.arguments import split_keywords
@@ -39,11 +39,15 @@ PAIR_SCHEMA = pa.schema(
 SINGLE_CHATML_PROMPT = r"^<\|im_start\|>user\n(?:[^<]|<[^|])*<\|im_end\|>\s*(?:<\|im_start\|>assistant\s*)?$"
 
 
-def read_pairs(path: Path, name: str, hints: dict[str, str], *, transcripts: bool = True) -> Iterator[pa.RecordBatch]:
+def read_pairs(
+    path: Path, name: str, hints: dict[str, str], part: Part | None = None, *, transcripts: bool = True
+) -> Iterator[pa.RecordBatch]:
     """With `transcripts`, a text that holds a whole dialogue is split into turns; without, it stays as it is."""
-    labels = cache(lambda: {tidy_label(label) for rows in read_rows(path, hints) for label in rows.values("label")})
+    labels = cache(
+        lambda: {tidy_label(label) for rows in read_rows(path, hints, role="label") for label in rows.values("label")}
+    )
     with named_errors(path):
-        for rows in read_rows(path, hints):
+        for rows in read_rows(path, hints, part):
             if rows.size:
                 yield _pairs_of(rows, File(name, labels), transcripts)
 

@@ -2,16 +2,17 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from functools import cache, partial
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from rm_pipeline.models.embedder import Embedder
-from rm_pipeline.pairs.pair_set import SIDES, PairSet, Source
-from rm_pipeline.parallel import progress_bar
+from rm_pipeline.pairs.pair_set import SIDES, PairSet
+from rm_pipeline.pairs.shard_map import Derivation, map_shards
 from rm_pipeline.rewards.formula import (
     BEST,
     PARTS,
@@ -25,7 +26,7 @@ from rm_pipeline.rewards.formula import (
 from rm_pipeline.rewards.guarded import guarded_parts
 from rm_pipeline.rewards.junk_trial import junk_trial
 from rm_pipeline.settings import RuleSettings
-from rm_pipeline.storage.files import read_arrow, write_json, write_parquet
+from rm_pipeline.storage.files import parquet_sink, write_json
 from rm_pipeline.storage.hashing import text_key
 from rm_pipeline.storage.score_cache import ScoreCache, open_scores
 from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace
@@ -36,34 +37,27 @@ COLUMNS = [prefix + name for prefix in REWARDS for name in ("reward", *(f"{part}
 SHARD_SCHEMA = pa.schema([(f"{side}_{column}", pa.float64()) for side in SIDES for column in COLUMNS])
 INPUT_COLUMNS = (*SIDES, "keywords", "min_len", "max_len")
 TEXTS_PER_SAVE = 512
+ROWS_PER_WRITE = 100_000
 JUNK_TRIAL_REPLIES = 100
 
 
 def score_rules(workspace: Workspace, kept: Result, rules: RuleSettings, embedder: Embedder) -> Result:
     pairs = PairSet.load(kept)
-    has_keywords = pairs.column("has_keywords")
-
-    def key_of(source: Source) -> tuple:
-        model = embedder.source.identity if has_keywords[source.positions].any() else None
-        return source.shard, rules.model_dump(), model
+    model = embedder.source.identity if pairs.column("has_keywords").any() else None
+    job = Derivation("rewards", [rules.model_dump(), model], INPUT_COLUMNS, SHARD_SCHEMA, True, stays_here=bool(model))
 
     def make(draft: Draft) -> Facts:
-        tables = []
-        with progress_bar("rule_rewards", len(pairs)) as bar, ExitStack() as stack:
-            saved = cache(lambda: stack.enter_context(open_scores(draft.cache, f"embedder-{embedder.source.identity}")))
-            similarities = partial(_saved_similarities, saved, embedder)
-            for source in pairs.sources:
-                batches = partial(_scored_batches, pairs, source, rules, similarities, bar.update)
-                tables.append(read_arrow(draft.cache / draft.shard("rewards", key_of(source), SHARD_SCHEMA, batches)))
-                bar.update(source.positions.stop - bar.n)
+        with open_scores(draft.cache, f"embedder-{model}") if model else nullcontext() as saved:
+            similarities = partial(_saved_similarities, saved, embedder) if saved else _no_keywords
+            score = partial(score_batch, rules=RuleSettings(**rules.model_dump()), similarities=similarities)
+            scores = map_shards(draft, pairs, job, lambda _: score).filter(pairs.kept)
             trial = _junk_trial(pairs, rules, similarities)
-        scores = pa.concat_tables(tables).filter(pairs.kept)
-        write_parquet(draft.output(OUTPUT), _one_row_per_side(pairs, scores))
+        _write(draft.output(OUTPUT), pairs, scores)
         facts = _summarize(pairs, scores, rules) | {"junk_wins": trial}
         write_json(draft.output("rule_rewards.json"), facts)
         return facts
 
-    return workspace.build("rule_rewards", [kept], [key_of(source) for source in pairs.sources], make)
+    return workspace.build("rule_rewards", [kept], job.key, make)
 
 
 def samples_of(batch: pa.RecordBatch, side: str, rules: RuleSettings) -> list[Sample]:
@@ -88,37 +82,37 @@ def score_batch(batch: pa.RecordBatch, rules: RuleSettings, similarities: Simila
     return pa.record_batch(columns, SHARD_SCHEMA)
 
 
-def _scored_batches(
-    pairs: PairSet, source: Source, rules: RuleSettings, similarities: Similarities, advance: Callable[[int], object]
-) -> Iterator[pa.RecordBatch]:
-    for batch in pairs.shard_batches(source, INPUT_COLUMNS):
-        yield score_batch(batch, rules, similarities)
-        advance(len(batch))
+def _no_keywords(texts: Sequence[str], keywords: Sequence[Sequence[str]]) -> list[float]:
+    raise AssertionError("The index says that no row has keywords.")
 
 
 def _saved_similarities(
-    saved: Callable[[], ScoreCache], embedder: Embedder, texts: Sequence[str], keywords: Sequence[Sequence[str]]
+    saved: ScoreCache, embedder: Embedder, texts: Sequence[str], keywords: Sequence[Sequence[str]]
 ) -> list[float]:
     """Saved by text, so that an edited file or another threshold embeds nothing twice."""
     rows = list(zip(texts, keywords, strict=True))
     keys = [text_key(json.dumps(row)) for row in rows]
-    known = saved().get(keys)
+    known = saved.get(keys)
     missing = [(key, *row) for key, row in dict(zip(keys, rows, strict=True)).items() if key not in known]
     for start in range(0, len(missing), TEXTS_PER_SAVE):
         new_keys, new_texts, new_keywords = zip(*missing[start : start + TEXTS_PER_SAVE], strict=True)
         found = dict(zip(new_keys, embedder.similarities(new_texts, new_keywords), strict=True))
-        saved().put(found.items())
+        saved.put(found.items())
         known |= found
     return [known[key] for key in keys]
 
 
-def _one_row_per_side(pairs: PairSet, scores: pa.Table) -> pa.Table:
-    origins = pairs.origins().filter(pairs.kept).take(np.arange(len(scores)).repeat(2))
-    table = origins.append_column("side", pa.array(SIDES).take(np.tile([0, 1], len(scores))))
-    for column in COLUMNS:
-        interleaved = np.column_stack([scores[f"{side}_{column}"].to_numpy() for side in SIDES]).ravel()
-        table = table.append_column(column, pa.array(interleaved))
-    return table
+def _write(path: Path, pairs: PairSet, scores: pa.Table) -> None:
+    origins = pairs.origins().filter(pairs.kept)
+    schema = pa.schema([*origins.schema, ("side", pa.string()), *((column, pa.float64()) for column in COLUMNS)])
+    with parquet_sink(path, schema) as sink:
+        for start in range(0, len(scores), ROWS_PER_WRITE):
+            some = scores.slice(start, ROWS_PER_WRITE)
+            sides = {"side": pa.array(SIDES).take(np.tile([0, 1], len(some)))}
+            interleaved = {
+                name: np.column_stack([some[f"{side}_{name}"] for side in SIDES]).ravel() for name in COLUMNS
+            }
+            sink.write(origins.take(start + np.arange(len(some)).repeat(2)), sides, interleaved)
 
 
 def _junk_trial(pairs: PairSet, rules: RuleSettings, similarities: Similarities) -> Facts:

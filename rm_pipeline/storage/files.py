@@ -46,14 +46,17 @@ def write_arrow(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch 
             writer.write(batch)
 
 
-def arrow_batches(path: Path, columns: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
+def arrow_batches(path: Path, columns: Sequence[str], numbers: Iterable[int] | None = None) -> Iterator[pa.RecordBatch]:
+    """Each batch has its own mapping of the file, so its memory is returned as soon as the batch is dropped."""
+    for number in range(count_batches(path)) if numbers is None else numbers:
+        with pa.memory_map(os.fspath(path)) as file:
+            batch = pa.ipc.open_file(file).get_batch(number)
+        yield batch.select(list(columns))
+
+
+def count_batches(path: Path) -> int:
     with pa.OSFile(os.fspath(path)) as file:
-        reader = pa.ipc.open_file(file)
-        if columns is not None:
-            fields = [reader.schema.get_field_index(name) for name in columns]
-            reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=fields))
-        for number in range(reader.num_record_batches):
-            yield reader.get_batch(number)
+        return pa.ipc.open_file(file).num_record_batches
 
 
 def read_arrow(path: Path) -> pa.Table:
@@ -64,8 +67,7 @@ def read_arrow(path: Path) -> pa.Table:
 def is_whole_arrow(path: Path) -> bool:
     """The footer comes last, so a truncated file does not open."""
     try:
-        with pa.OSFile(os.fspath(path)) as file:
-            pa.ipc.open_file(file)
+        count_batches(path)
     except (OSError, pa.ArrowInvalid):
         return False
     return True
@@ -103,7 +105,8 @@ class ParquetSink:
 
 @contextmanager
 def parquet_sink(path: Path, schema: pa.Schema) -> Iterator[ParquetSink]:
-    options = {"compression": "none", "use_dictionary": ["source_file", "reason"], "write_statistics": False}
+    repetitive = [name for name in schema.names if name not in ("prompt", "chosen", "reject", "rejected")]
+    options = {"compression": "none", "use_dictionary": repetitive, "write_statistics": False}
     with atomic_path(path) as scratch, pq.ParquetWriter(scratch, schema, **options) as writer:
         sink = ParquetSink(writer)
         yield sink

@@ -13,26 +13,27 @@ KEYS_PER_QUERY = 500
 @dataclass(frozen=True)
 class ScoreCache:
     connection: sqlite3.Connection
-    _writing: threading.Lock = field(default_factory=threading.Lock)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, float]:
         found: dict[bytes, float] = {}
         for start in range(0, len(keys), KEYS_PER_QUERY):
             some = keys[start : start + KEYS_PER_QUERY]
             marks = ",".join("?" * len(some))
-            found.update(self.connection.execute(f"SELECT key, score FROM scores WHERE key IN ({marks})", some))
+            with self._lock:
+                found.update(self.connection.execute(f"SELECT key, score FROM scores WHERE key IN ({marks})", some))
         return found
 
     def put(self, scores: Iterable[tuple[bytes, float]]) -> None:
-        with self._writing, self.connection:
+        with self._lock, self.connection:
             self.connection.executemany("INSERT OR REPLACE INTO scores VALUES (?, ?)", scores)
 
     def forget(self, keys: Iterable[bytes]) -> None:
-        with self._writing, self.connection:
+        with self._lock, self.connection:
             self.connection.executemany("DELETE FROM scores WHERE key = ?", ((key,) for key in keys))
 
     def close(self) -> None:
-        with self._writing:
+        with self._lock:
             self.connection.close()
 
 

@@ -1,18 +1,18 @@
 """The cache under an output folder: each stage's latest result, and the content-addressed shards behind it."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.storage.files import is_whole_arrow, read_json, write_arrow, write_json
+from rm_pipeline.storage.files import is_whole_arrow, read_json, write_json
 from rm_pipeline.storage.hashing import code_version, digest
+from rm_pipeline.workers import Workers
 
 CACHE_FOLDER = ".rm-cache"
 OUTPUTS = "outputs"
@@ -61,32 +61,32 @@ class Draft:
 
     cache: Path
     folder: Path
+    workers: Workers
     shards: set[str] = field(default_factory=set)
     built_shards: set[str] = field(default_factory=set)
 
     def output(self, name: str) -> Path:
         return self.folder / OUTPUTS / name
 
-    def shard_name(self, kind: str, key: Any) -> str:
-        return f"shards/{kind}/{digest(key, code_version())}.arrow"
-
-    def has_shard(self, kind: str, key: Any) -> bool:
-        return is_whole_arrow(self.cache / self.shard_name(kind, key))
-
-    def shard(self, kind: str, key: Any, schema: pa.Schema, make: Callable[[], Iterable[pa.RecordBatch]]) -> str:
-        """The shard for `key`, as a path inside the cache. `make` runs only if no run has made it yet."""
-        name = self.shard_name(kind, key)
-        if not self.has_shard(kind, key):
-            write_arrow(self.cache / name, schema, make())
-            self.built_shards.add(name)
+    def shard(self, kind: str, key: Any) -> tuple[str, bool]:
+        """The shard for `key`, as a path inside the cache, and whether the caller has to make it."""
+        name = f"shards/{kind}/{digest(key, code_version())}.arrow"
+        is_missing = name not in self.shards and not is_whole_arrow(self.cache / name)
         self.shards.add(name)
-        return name
+        if is_missing:
+            self.built_shards.add(name)
+        return name, is_missing
+
+    def discard_shards(self) -> None:
+        while self.shards:
+            (self.cache / self.shards.pop()).unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
 class Workspace:
     out: Path
     run_id: str = ""
+    workers: Workers = field(default_factory=Workers)
 
     @property
     def cache(self) -> Path:
@@ -126,7 +126,7 @@ class Workspace:
         if latest and latest.version == version and latest.is_intact():
             return latest
 
-        draft = Draft(self.cache, self.cache / "results" / f"{name}-{version}")
+        draft = Draft(self.cache, self.cache / "results" / f"{name}-{version}", self.workers)
         shutil.rmtree(draft.folder, ignore_errors=True)
         draft.folder.mkdir(parents=True)
         facts = make(draft)

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.models.token_counter import TokenCounter
+from rm_pipeline.models.token_counter import TokenCounter, shared_counter
 from rm_pipeline.models.tokenizer import Tokenizer
-from rm_pipeline.pairs import length_stats
+from rm_pipeline.pairs import shard_map
 from rm_pipeline.settings import DEFAULT_EMBEDDER
 from rm_pipeline_tests.support import outputs_of, prepare, sample_rows, some_pairs, write_pairs
 
@@ -40,9 +40,11 @@ def test_a_fast_engine_that_miscounts_is_not_used(tokenizer, monkeypatch):
 
         no_padding = no_truncation = lambda self: None
 
-    monkeypatch.setattr(length_stats, "FAST_ENGINE_BYTES", 0)
+    monkeypatch.setattr(shard_map, "FAST_ENGINE_BYTES", 0)
     monkeypatch.setattr(fastokens, "Tokenizer", type("Broken", (), {"from_file": lambda path: OneTokenPerText()}))
+    shared_counter.cache_clear()
     prepare(tokenizer)
+    shared_counter.cache_clear()
     assert calls
     assert outputs_of("out") == outputs_of("expected")
 

@@ -1,0 +1,1 @@
+"""The obvious way to do each job, with the same libraries."""
