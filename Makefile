@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run ui test lint benchmark
+.PHONY: run ui test faults lint benchmark
 
 run: .venv/installed
 	@$(BIN)/rm-pipeline run $(ARGS)
@@ -12,6 +12,9 @@ ui: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+faults: .venv/installed-dev
+	RM_PIPELINE_TEST_KILLS=50 $(BIN)/pytest rm_pipeline_tests/test_faults.py $(ARGS)
 
 benchmark: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -1,6 +1,8 @@
 """Threads and progress bars. Arrow and the tokenizers release the GIL, so threads fill every core."""
 
+import importlib
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -32,6 +34,12 @@ def ordered_results(submit: Callable[[Item], Future[Value]], items: Iterable[Ite
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()
+
+
+def import_meanwhile(module: str) -> None:
+    """Lets a slow import pass while this thread waits for the network, or others work outside the GIL."""
+    if module not in sys.modules:
+        threading.Thread(target=importlib.import_module, args=[module]).start()
 
 
 # tqdm's own lock is a semaphore, which starts a tracker process and leaks when a run is killed.

@@ -1,6 +1,7 @@
 """Where the work on shards runs. A task is a picklable function of a small argument; the data is on disk."""
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -44,6 +45,8 @@ class Workers:
 
 def _exit_with(parent: int) -> None:
     """A killed run cannot stop its workers, so they watch it."""
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches them too, and is the run's to handle.
 
     def watch() -> None:
         while os.getppid() == parent:

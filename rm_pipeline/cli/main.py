@@ -11,6 +11,7 @@ from rm_pipeline.errors import PipelineError, disk_problem
 
 INTERRUPTED = 130
 COMMANDS = {
+    "init": "Write a settings file, a Dagster workspace and the data folders here.",
     "run": "Run the pipeline, from raw preference files on.",
     "ui": "Open the Dagster UI, with its sensor and schedule.",
     "eval": "Evaluate a reward server on one file of pairs.",

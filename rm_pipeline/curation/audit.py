@@ -9,6 +9,7 @@ import pyarrow as pa
 from rm_pipeline.curation import traits
 from rm_pipeline.curation.conflicts import blank_prompt_collisions, in_cycles, opposed_files
 from rm_pipeline.curation.findings import find_problems
+from rm_pipeline.models.token_counter import shared_counter
 from rm_pipeline.models.tokenizer import Tokenizer
 from rm_pipeline.pairs.cleaned_pairs import HASHES
 from rm_pipeline.pairs.length_stats import LENGTH_GAP, find_cutoff, signed_gaps
@@ -64,6 +65,7 @@ def audit_pairs(
         found = map_with_counter(
             draft, pairs, job, tokenizer, lambda counter: traits.TraitFinder(counter, settings.max_length, separator)
         )
+        shared_counter.cache_clear()  # Nothing later counts much, and the engines hold half a gigabyte.
         measures = _measure(pairs, found, settings.max_length)
         subsets = groups_of(pairs.index["subset"])
         audit: Facts = {

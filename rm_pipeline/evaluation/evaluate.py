@@ -1,24 +1,29 @@
 """Evaluates one model on some pairs. The pipeline and `rm-pipeline eval` both come here."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.evaluation.endpoints import Endpoint
-from rm_pipeline.evaluation.identity import Fingerprint
 from rm_pipeline.evaluation.intervals import ClusteredMean
 from rm_pipeline.evaluation.metrics import figures
 from rm_pipeline.evaluation.pairs_to_score import PairsToScore
 from rm_pipeline.evaluation.rendering import Prompt, Renderer, prompt_pool, resolved_render
-from rm_pipeline.evaluation.scoring import Scored, score_texts
 from rm_pipeline.evaluation.truncation import count_truncation
 from rm_pipeline.models.tokenizer import Tokenizer
+from rm_pipeline.parallel import import_meanwhile
 from rm_pipeline.settings import ServerSettings
 from rm_pipeline.storage.workspace import Facts
+
+if TYPE_CHECKING:
+    from rm_pipeline.evaluation.identity import Fingerprint
+    from rm_pipeline.evaluation.scoring import Scored
 
 SAMPLE_CHARACTERS = 300
 # A gap counts once it passes this share of the scores' standard deviation; half precision stays below it.
@@ -53,18 +58,24 @@ class Evaluator:
     def evaluate(
         self, named: Endpoint, view: str, *, ablation: bool = False, only: np.ndarray | None = None
     ) -> Evaluation:
+        # Here, so that a run that evaluates nothing does not import the HTTP stack.
+        from rm_pipeline.evaluation.scoring import score_texts
+
         asked = np.ones(len(self.pairs), bool) if only is None else only
         with self._reachable(named) as (endpoint, is_built_in):
             tokenizer = Tokenizer(endpoint.model_tokenizer, self.cache) if endpoint.model_tokenizer else None
             renderer = Renderer(endpoint, tokenizer, self.separator)
 
+            scores_folder = self._own_scores(endpoint) if is_built_in else self.cache
+
             def texts(view: str, pool: list[Prompt] | None = None) -> Iterator[list[str]]:
                 return (renderer.texts(batch, view, pool) for batch in self.pairs.batches(asked))
 
-            def score(view: str, pool: list[Prompt] | None = None) -> Scored:
-                return score_texts(endpoint, texts(view, pool), 2 * int(asked.sum()), self.cache)
+            def score(view: str, pool: list[Prompt] | None = None) -> "Scored":
+                return score_texts(endpoint, texts(view, pool), 2 * int(asked.sum()), scores_folder)
 
             pool = prompt_pool(self.pairs.batches(asked)) if ablation else None
+            import_meanwhile("scipy.optimize")
             scored = score(view)
             _refuse_nonsense(endpoint, scored, is_built_in)
             variants = {
@@ -91,6 +102,13 @@ class Evaluator:
         }
         return Evaluation(summary, scores)
 
+    def _own_scores(self, endpoint: Endpoint) -> Path:
+        """Our simple scorers change with every batch of data and cost nothing, so only the latest scores are kept."""
+        folder = self.cache / "own-scores" / endpoint.name / str(endpoint.revision)
+        for older in set(folder.parent.glob("*")) - {folder}:
+            shutil.rmtree(older)
+        return folder
+
     @contextmanager
     def _reachable(self, endpoint: Endpoint) -> Iterator[tuple[Endpoint, bool]]:
         """The endpoint with a working URL, and whether it is one of our own simple scorers."""
@@ -110,7 +128,7 @@ class Evaluator:
             yield endpoint.model_copy(update=update | limit), scorer.tokenizer is None
 
 
-def _refuse_nonsense(endpoint: Endpoint, scored: Scored, is_built_in: bool) -> None:
+def _refuse_nonsense(endpoint: Endpoint, scored: "Scored", is_built_in: bool) -> None:
     place = f"The reward server {endpoint.name} at {endpoint.shown_url}"
     complete = ~np.isnan(scored.scores).reshape(-1, 2).any(axis=1)
     if not complete.any():
@@ -131,7 +149,7 @@ def _refuse_nonsense(endpoint: Endpoint, scored: Scored, is_built_in: bool) -> N
     raise PipelineError(f"{place} gives every text the same score, {constant:g}. {cause}")
 
 
-def _probe_findings(fingerprint: Fingerprint, spread: float) -> Facts:
+def _probe_findings(fingerprint: "Fingerprint", spread: float) -> Facts:
     notable = max(NOTABLE_GAP * spread, 1e-5)
     return {
         "repeat_gap": fingerprint.repeat_gap,

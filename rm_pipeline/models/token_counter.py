@@ -1,4 +1,4 @@
-"""Exact token counts, by a fast engine where there is one that agrees with `tokenizers` on a sample of each batch."""
+"""Exact token counts, by a fast engine where there is one that agrees with `tokenizers` on a sample of the text."""
 
 import os
 import threading
@@ -31,6 +31,7 @@ class TokenCounter:
     def __init__(self, definition: Path, identity: str = "", *, fast: bool = True) -> None:
         self._arguments = definition, identity, fast
         self._path = os.fspath(definition)
+        self._counted = 0
         self._lock = threading.Lock()
         self._fast: Future[Any] | None = None
         if fast:
@@ -51,7 +52,10 @@ class TokenCounter:
             counts = count_quickly(texts)
         except ValueError:
             return self._count_exactly(texts)
-        if not np.array_equal(counts[::CHECK_EVERY], self._count_exactly(texts[::CHECK_EVERY])):
+        # The sample runs on from batch to batch, so that many small files cost no more checks than one large one.
+        sample = slice(-self._counted % CHECK_EVERY, None, CHECK_EVERY)
+        self._counted += len(texts)
+        if texts[sample] and not np.array_equal(counts[sample], self._count_exactly(texts[sample])):
             raise EnginesDisagree
         return counts
 

@@ -10,7 +10,7 @@ from typing import Any
 from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.models.hub import ModelSource, locate
 from rm_pipeline.storage.files import atomic_path, read_json, write_json
-from rm_pipeline.storage.hashing import code_version, digest, file_digest
+from rm_pipeline.storage.hashing import code_version, file_digest
 
 # transformers uses tokenizer.json as it stands when the folder names no model and its settings go no further than this.
 GENERIC_CLASSES = {"TokenizersBackend", "PreTrainedTokenizerFast"}
@@ -53,7 +53,7 @@ class Tokenizer:
 
     @property
     def _record(self) -> Path:
-        return self._cache / "tokenizers" / f"{digest(self.source.identity, code_version())}.json"
+        return self._cache / "tokenizers" / code_version() / f"{self.source.identity}.json"
 
     @cached_property
     def pretrained(self) -> Any:

@@ -1,7 +1,11 @@
+from collections.abc import Mapping
+from typing import Any
+
 import dagster as dg
 
 from rm_pipeline.orchestration import data_assets, model_assets
 from rm_pipeline.orchestration.automation import build_schedule, build_sensor
+from rm_pipeline.orchestration.failures import build_failure_sensors
 from rm_pipeline.orchestration.resources import build_resources
 from rm_pipeline.settings import Settings
 
@@ -9,16 +13,21 @@ JOB_NAME = "rm_pipeline_job"
 ASSETS = [*data_assets.ASSETS, *model_assets.ASSETS]
 
 
-def build_definitions(settings: Settings) -> dg.Definitions:
+def build_definitions(
+    settings: Settings,
+    resources: Mapping[str, Any] | None = None,
+    executor: dg.ExecutorDefinition | None = dg.in_process_executor,
+) -> dg.Definitions:
+    """`resources` replace ours by key. Pass `executor=None` to merge into a project that sets its own."""
     # In-process: a process per step would spend seconds on imports before each one.
     job = dg.define_asset_job(
         JOB_NAME, ASSETS, description="Everything, from raw files on.", executor_def=dg.in_process_executor
     )
     return dg.Definitions(
         assets=ASSETS,
-        resources=build_resources(settings),
+        resources=build_resources(settings) | dict(resources or {}),
         jobs=[job],
-        sensors=[build_sensor(job, settings)],
+        sensors=[build_sensor(job, settings), *build_failure_sensors(job)],
         schedules=[build_schedule(job, settings)],
-        executor=dg.in_process_executor,
+        executor=executor,
     )

@@ -47,18 +47,19 @@ def marked_alive(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
         return
     folder = Path(instance.root_directory, "alive")
     folder.mkdir(parents=True, exist_ok=True)
-    own = FileLock(folder / f"{run_id}.run", thread_local=False)
+    own = FileLock(folder / f"{run_id}.{os.getpid()}.run", thread_local=False)
     with FileLock(folder / "lock"):
         for mark in folder.glob("*.run"):
             with suppress(Timeout), FileLock(mark, timeout=0):
-                _end_dead_run(instance, mark.stem)
+                _end_dead_run(instance, mark.name.partition(".")[0])
                 mark.unlink(missing_ok=True)
         own.acquire()
     try:
         yield
     finally:
-        Path(own.lock_file).unlink(missing_ok=True)
-        own.release()
+        with FileLock(folder / "lock"):
+            Path(own.lock_file).unlink(missing_ok=True)
+            own.release()
 
 
 def _end_dead_run(instance: dg.DagsterInstance, run_id: str) -> None:

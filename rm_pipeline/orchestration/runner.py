@@ -6,9 +6,12 @@ import dagster as dg
 
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.orchestration.build import JOB_NAME, build_definitions
+from rm_pipeline.orchestration.failures import causes, own_message
 from rm_pipeline.orchestration.instance import open_instance
 from rm_pipeline.settings import Settings
 from rm_pipeline.storage.workspace import Facts, Workspace
+
+INTERRUPTIONS = ("KeyboardInterrupt", "DagsterExecutionInterruptedError")
 
 
 @dataclass(frozen=True)
@@ -41,11 +44,11 @@ def run_pipeline(settings: Settings, until: str | None) -> Outcome:
 def _failure(result: dg.ExecuteInProcessResult) -> BaseException:
     """Our own errors as their message alone. Anything else is a bug, and keeps its traceback."""
     errors = [error for event in result.all_events if (error := getattr(event.event_specific_data, "error", None))]
-    for error in errors:
-        while error:
-            if error.cls_name in ("Failure", PipelineError.__name__):
-                return PipelineError(error.message.partition(": ")[2].strip())
-            if error.cls_name in ("KeyboardInterrupt", "DagsterExecutionInterruptedError"):
-                return KeyboardInterrupt()
-            error = error.cause
+    if message := next(filter(None, map(own_message, errors)), None):
+        return PipelineError(message)
+    if (
+        any(cause.cls_name in INTERRUPTIONS for error in errors for cause in causes(error))
+        or result.dagster_run.status == dg.DagsterRunStatus.CANCELED
+    ):
+        return KeyboardInterrupt()
     return RuntimeError("\n".join(error.to_string() for error in errors))

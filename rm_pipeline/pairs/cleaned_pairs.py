@@ -1,6 +1,6 @@
 """The `cleaned_pairs` stage: one cleaned shard per raw file, then repeats judged across all of them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.models.tokenizer import Tokenizer
+from rm_pipeline.pairs.bundling import apply_together, bundled
 from rm_pipeline.pairs.cleaning import SafeCleaner, clean_plain
 from rm_pipeline.pairs.duplicates import find_repeats
 from rm_pipeline.pairs.pair_set import SIDES, PairSet, spans
@@ -64,17 +65,7 @@ def clean_pairs(
                     shards.setdefault(name, []).append(shard)
                     tasks += [_Task(path, name, hints, part, listed_as, draft.cache / shard)] * is_missing
 
-        python_bytes = sum(task.listed_as[0] for task in tasks if format_of(task.name) != ".parquet")
-        # With few parts, each also spreads its own batches, so that no core idles behind the last part.
-        threads = 1 if len(tasks) > 4 * CORES else max(2, CORES // max(1, len(tasks)))
-        clean = partial(
-            _clean_part,
-            None if special_tokens is None else SafeCleaner(special_tokens),
-            threads,
-        )
-        with progress_bar("cleaning", len(tasks), "parts") as bar:
-            for _ in draft.workers.map(clean, tasks, python_bytes * (len(tasks) > 1)):
-                bar.update()
+        _clean_all(draft, tasks, None if special_tokens is None else SafeCleaner(special_tokens))
 
         indexes = {shard: _index_of(draft.cache / shard) for some in shards.values() for shard in some}
         in_order = [shard for some in shards.values() for shard in some]
@@ -126,19 +117,33 @@ def _cleaned_turns(
     return cleaned, pc.coalesce(pa.array(texts, TEXT), prompts)
 
 
-def _clean_part(safe: SafeCleaner | None, threads: int, task: _Task) -> None:
-    def batches() -> Iterator[pa.RecordBatch]:
-        pairs, clean = (
-            read_pairs(task.path, task.name, task.hints, task.part, transcripts=bool(safe)),
-            partial(clean_batch, safe=safe),
-        )
+def _clean_all(draft: Draft, tasks: list[_Task], safe: SafeCleaner | None) -> None:
+    bundles = bundled((task, task.listed_as[0]) for task in tasks)
+    python_bytes = sum(task.listed_as[0] for task in tasks if format_of(task.name) != ".parquet") * (len(bundles) > 1)
+    # With few parts, each also spreads its own batches, so that no core idles behind the last part.
+    threads = 1 if len(bundles) > 4 * CORES else max(2, CORES // max(1, len(bundles)))
+    with progress_bar("cleaning", len(tasks), "parts") as bar:
+        done = draft.workers.map(partial(_clean_bundle, safe, threads), bundles, python_bytes)
+        for bundle, _ in zip(bundles, done, strict=True):
+            bar.update(len(bundle))
+
+
+def _clean_bundle(safe: SafeCleaner | None, threads: int, bundle: list[_Task]) -> None:
+    def read(task: _Task) -> Iterator[pa.RecordBatch]:
         try:
-            yield from ordered_map(clean, pairs, threads) if threads > 1 else map(clean, pairs)
+            yield from read_pairs(task.path, task.name, task.hints, task.part, transcripts=bool(safe))
         finally:  # Also after a reading error, which a file that is still being written explains better.
             if change_stamp(task.path) != task.listed_as:
                 raise PipelineError(f"{task.path} changed after it was listed. Run again once it is fully written.")
 
-    write_arrow(task.target, SHARD_SCHEMA, batches())
+    clean = partial(clean_batch, safe=safe)
+    cleaned: Iterable[Iterable[pa.RecordBatch]]
+    if len(bundle) > 1:
+        cleaned = apply_together(clean, [list(read(task)) for task in bundle])
+    else:
+        cleaned = [ordered_map(clean, read(bundle[0]), threads) if threads > 1 else map(clean, read(bundle[0]))]
+    for task, batches in zip(bundle, cleaned, strict=True):
+        write_arrow(task.target, SHARD_SCHEMA, batches)
 
 
 def _index_of(shard: Path) -> pa.Table:

@@ -6,6 +6,7 @@ from functools import reduce
 from itertools import groupby
 from operator import itemgetter
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -67,9 +68,11 @@ class SafeCleaner:
 
     def __call__(self, *sides: pa.Array) -> list[pa.Array]:
         """Row i of every side keeps its layout if row i of any side has some: one alone would teach a shortcut."""
-        stripped = [self._remove_markers(texts) for texts in sides]
-        is_prose = pc.invert(reduce(pc.or_, (_matches(texts, LAYOUT) for texts in stripped)))
-        return [_where(is_prose, texts, _collapse_spaces) for texts in stripped]
+        # As one array, because Arrow compiles each pattern anew for each call.
+        texts, rows = self._remove_markers(pa.concat_arrays(sides)), len(sides[0])
+        has_layout = _matches(texts, LAYOUT).to_numpy(zero_copy_only=False).reshape(len(sides), rows).any(axis=0)
+        texts = _where(pa.array(np.tile(~has_layout, len(sides))), texts, _collapse_spaces)
+        return [texts.slice(side * rows, rows) for side in range(len(sides))]
 
     def _remove_markers(self, texts: pa.Array) -> pa.Array:
         # Nearly all markers stand at the ends, where Arrow removes them; the few others need their context.

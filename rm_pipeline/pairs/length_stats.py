@@ -9,7 +9,7 @@ from rm_pipeline.models.token_counter import TokenCounter
 from rm_pipeline.models.tokenizer import Tokenizer
 from rm_pipeline.pairs.pair_set import SIDES, PairSet
 from rm_pipeline.pairs.shard_map import Derivation, map_with_counter
-from rm_pipeline.report.figures import load_matplotlib_meanwhile
+from rm_pipeline.parallel import import_meanwhile
 from rm_pipeline.report.histogram import Histogram
 from rm_pipeline.settings import LengthSettings
 from rm_pipeline.storage.files import write_json
@@ -23,7 +23,7 @@ TOKENS_SCHEMA = pa.schema([(f"{side}_tokens", pa.int32()) for side in SIDES])
 
 def measure_lengths(workspace: Workspace, cleaned: Result, settings: LengthSettings, tokenizer: Tokenizer) -> Result:
     def make(draft: Draft) -> Facts:
-        load_matplotlib_meanwhile()
+        import_meanwhile("matplotlib.figure")
         pairs = PairSet.load(cleaned)
         job = Derivation("tokens", tokenizer.file.identity, (*SIDES, "chosen_hash", "reject_hash"), TOKENS_SCHEMA)
         counts = map_with_counter(draft, pairs, job, tokenizer, lambda counter: partial(count_batch, counter=counter))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,11 @@ import pyarrow as pa
 
 from rm_pipeline.models.token_counter import FAST_ENGINE_BYTES, EnginesDisagree, TokenCounter, shared_counter
 from rm_pipeline.models.tokenizer import Tokenizer
+from rm_pipeline.pairs.bundling import BatchFunction, apply_together, bundled
 from rm_pipeline.pairs.pair_set import PairSet
 from rm_pipeline.parallel import ordered_map, progress_bar
 from rm_pipeline.storage.files import arrow_batches, count_batches, read_arrow, write_arrow
 from rm_pipeline.storage.workspace import Draft
-
-BatchFunction = Callable[[pa.RecordBatch], pa.RecordBatch]
 
 
 @dataclass(frozen=True)
@@ -36,15 +35,16 @@ def map_shards(draft: Draft, pairs: PairSet, job: Derivation, function_for: Call
     targets = [(shard, *draft.shard(job.kind, [shard.name, job.key])) for shard in pairs.shards]
     missing = {draft.cache / target: draft.cache / shard.name for shard, target, is_missing in targets if is_missing}
     if missing:
-        size, step = sum(source.stat().st_size for source in missing.values()), draft.workers.batches_per_task
+        sizes = {source: source.stat().st_size for source in missing.values()}
+        size, step = sum(sizes.values()), draft.workers.batches_per_task
         tasks = {}
         for target, source in missing.items():
             numbers = range(count_batches(source))
             tasks[target] = [(source, numbers[start : start + step]) for start in numbers[::step]]
-        run, everything = partial(_apply, function_for(size), job.columns), [t for some in tasks.values() for t in some]
-        results = (
-            ordered_map(run, everything) if job.stays_here else draft.workers.map(run, everything, size * job.holds_gil)
-        )
+        bundles = bundled((task, sizes[task[0]]) for some in tasks.values() for task in some)
+        run = partial(_apply, function_for(size), job.columns)
+        done = ordered_map(run, bundles) if job.stays_here else draft.workers.map(run, bundles, size * job.holds_gil)
+        results = chain.from_iterable(done)
         with progress_bar(job.kind, sum(shard.pairs for shard, _, is_missing in targets if is_missing)) as bar:
 
             def next_batches(count: int) -> Iterator[pa.RecordBatch]:
@@ -73,5 +73,8 @@ def map_with_counter(
         return map_shards(draft, pairs, job, lambda size: function(counter(False)))
 
 
-def _apply(function: BatchFunction, columns: Sequence[str], task: tuple[Path, range]) -> list[pa.RecordBatch]:
-    return [function(batch) for batch in arrow_batches(task[0], columns, task[1])]
+def _apply(
+    function: BatchFunction, columns: Sequence[str], bundle: list[tuple[Path, range]]
+) -> list[list[pa.RecordBatch]]:
+    groups = [arrow_batches(path, columns, numbers) for path, numbers in bundle]
+    return apply_together(function, list(map(list, groups))) if len(groups) > 1 else [list(map(function, groups[0]))]

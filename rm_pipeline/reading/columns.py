@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any, TypeAlias
 
@@ -45,6 +46,7 @@ class Unreadable(Exception):
     """The cause and the fix. The caller adds the file's name."""
 
 
+@lru_cache(4096, typed=True)
 def tidy_name(name: object) -> str:
     return re.sub(r"[\s_-]+", "_", str(name).strip(" \t\r\n\xa0\u3000\ufeff").lower())
 

@@ -20,7 +20,7 @@ def tidy_label(value: Any) -> str:
     try:
         return f"{float(str(value).replace(',', '.')):g}"
     except ValueError:
-        return tidy_name(value)
+        return tidy_name(str(value))
 
 
 def label_meanings(labels: set[str], replies: list[str], column: str, rows: Rows, file_name: str) -> dict[str, int]:

@@ -1,9 +1,7 @@
 """What all plots share. They come back as PNG bytes, with English text: matplotlib ships no Chinese font."""
 
-import importlib
 import io
 import re
-import threading
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -12,12 +10,6 @@ if TYPE_CHECKING:
 
 BLUE, ORANGE, GREY, INK = "#3b78b8", "#e08a2e", "#9aa4af", "#22272e"
 CHINESE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "WenQuanYi Micro Hei")
-
-
-@cache
-def load_matplotlib_meanwhile() -> None:
-    """Its import takes a third of a second, which can pass while other threads work outside the GIL."""
-    threading.Thread(target=importlib.import_module, args=["matplotlib.figure"]).start()
 
 
 def new_axes(

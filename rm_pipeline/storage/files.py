@@ -18,7 +18,8 @@ ROW_GROUP_BYTES = 32 << 20
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yields a scratch path that replaces `path` if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.parent.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         yield scratch

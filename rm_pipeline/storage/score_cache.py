@@ -43,14 +43,17 @@ def open_scores(cache: Path, identity: str) -> Iterator[ScoreCache]:
     path = cache / "scores" / f"{identity}.v1.sqlite"
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        connection = _connect(path)
-    except sqlite3.OperationalError:
-        raise
-    except sqlite3.DatabaseError:  # Damaged, which costs time only.
-        path.unlink()
-        connection = _connect(path)
-    with closing(ScoreCache(connection)) as scores:
-        yield scores
+        try:
+            connection = _connect(path)
+        except sqlite3.OperationalError:
+            raise
+        except sqlite3.DatabaseError:  # Damaged, which costs time only.
+            path.unlink()
+            connection = _connect(path)
+        with closing(ScoreCache(connection)) as scores:
+            yield scores
+    except sqlite3.OperationalError as error:  # A full or read-only disk, to be reported like any other file's.
+        raise OSError(None, str(error), str(path)) from None
 
 
 def _connect(path: Path) -> sqlite3.Connection:

@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.storage.files import is_whole_arrow, read_json, write_json
+from rm_pipeline.storage.files import PARTIAL_SUFFIX, is_whole_arrow, read_json, write_json
 from rm_pipeline.storage.hashing import code_version, digest
 from rm_pipeline.workers import Workers
 
@@ -129,7 +129,11 @@ class Workspace:
         draft = Draft(self.cache, self.cache / "results" / f"{name}-{version}", self.workers)
         shutil.rmtree(draft.folder, ignore_errors=True)
         draft.folder.mkdir(parents=True)
-        facts = make(draft)
+        try:
+            facts = make(draft)
+        except BaseException:
+            shutil.rmtree(draft.folder, ignore_errors=True)  # A full disk needs the room back.
+            raise
         files = {
             path.relative_to(draft.folder).as_posix(): stamp(path)
             for path in sorted(draft.folder.rglob("*"))
@@ -173,8 +177,12 @@ class Workspace:
     def prune(self) -> None:
         """Deletes the results and shards that no latest result refers to. Model outputs stay."""
         results = self.results()
-        for folder in set(self.cache.glob("results/*/")) - {result.folder for result in results}:
+        in_use = {result.folder for result in results} | {self.cache / "tokenizers" / code_version()}
+        for folder in {*self.cache.glob("results/*/"), *self.cache.glob("tokenizers/*/")} - in_use:
             shutil.rmtree(folder)
+        for pattern in ("results", "scores", "tokenizers/*"):
+            for leftover in self.cache.glob(f"{pattern}/.*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
         for shard in set(self.cache.glob("shards/*/*")) - {self.cache / s for result in results for s in result.shards}:
             shard.unlink()
 

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import dagster as dg
 import pytest
-import yaml
 
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.orchestration import checks
 from rm_pipeline.orchestration.build import JOB_NAME, build_definitions
+from rm_pipeline.orchestration.resources import StorageResource
 from rm_pipeline.settings import ASSET_NAMES, Settings
-from rm_pipeline_tests.support import ROOT, prepare, some_pairs, write_pairs
+from rm_pipeline_tests.support import prepare, rows_of, some_pairs, write_pairs
 
 
 def test_every_asset_is_described_and_listed():
@@ -24,11 +24,18 @@ def test_every_asset_is_described_and_listed():
         build_definitions(Settings(cron="nightly"))
 
 
-def test_a_plain_dagster_dev_gets_the_same_instance_settings():
-    shipped, plain = (
-        yaml.safe_load((ROOT / f / "dagster.yaml").read_text()) for f in ("rm_pipeline/orchestration", ".")
-    )
-    assert shipped.items() < plain.items()
+def test_a_team_merges_the_definitions_with_its_own_resources(tokenizer):
+    @dg.asset(deps=["reply_only_pairs"])
+    def uploaded(storage: StorageResource) -> int:
+        return len(rows_of(storage.out_folder / "reply_only_pairs.parquet"))
+
+    write_pairs("theirs/a.parquet", some_pairs(5))
+    storage = StorageResource(raw="theirs", out="their-out")
+    ours = build_definitions(Settings(tokenizer=tokenizer, quantile=1), {"storage": storage}, executor=None)
+    merged = dg.Definitions.merge(ours, dg.Definitions([uploaded], executor=dg.multiprocess_executor))
+    selection = list(map(dg.AssetKey, [*ASSET_NAMES[:4], "uploaded"]))
+    result = merged.resolve_implicit_global_asset_job_def().execute_in_process(asset_selection=selection)
+    assert result.output_for_node("uploaded") == 5
 
 
 def test_the_launchpad_changes_one_setting_and_keeps_the_others(tokenizer):

@@ -51,7 +51,10 @@ def test_materialize_all_under_a_plain_dagster_dev(page):
         assert len(run_statuses(url)) > before, "a command-line run shows in the same history"
 
 
-def test_the_daemon_runs_the_pipeline_when_a_file_is_dropped(tokenizer):
+def test_the_daemon_runs_the_pipeline_when_a_file_is_dropped_and_reports_a_failure(tokenizer, serve, monkeypatch):
+    calls = []
+    webhook = serve(intercept=lambda request: calls.append(request.body) or (200, {}))
+    monkeypatch.setenv("RM_PIPELINE_WEBHOOK_URL", f"{webhook.url}/hunter2")
     write_pairs("raw/a.parquet", some_pairs(20))
     flags = ["--raw", "raw", "--out", "out", "--tokenizer", tokenizer, "--quantile", "1"]
     invoke("run", *flags)
@@ -60,4 +63,9 @@ def test_the_daemon_runs_the_pipeline_when_a_file_is_dropped(tokenizer):
         assert wait_for(lambda: run_statuses(url)) == ["SUCCESS"]
         write_pairs("raw/b.parquet", some_pairs(5, "b"))
         wait_for(lambda: run_statuses(url) == ["SUCCESS", "SUCCESS"])
+        Path("raw/<!channel>.parquet").write_text("broken")
+        [call] = wait_for(lambda: calls)
+    assert "<!channel>.parquet" in call["error"]
+    assert "<" not in call["text"]
+    assert not [path for path in Path().rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
     assert len(rows_of("out/http_eval.parquet")) == 25
