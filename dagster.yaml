@@ -1,4 +1,4 @@
-# Read by a plain `dagster dev`. It shares its run history with `rm-pipeline run` and `rm-pipeline ui`.
+# Read by a plain `dagster dev`, which then shares its run history with `rm-pipeline`.
 storage:
   sqlite:
     base_dir: .dagster

@@ -9,7 +9,14 @@ from pathlib import Path
 home = tempfile.mkdtemp(prefix="ray")
 Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache/huggingface"))
-os.environ |= {"HOME": home, "RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+os.environ |= {
+    "HOME": home,
+    "RAY_TMPDIR": home,
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+}
+# With statistics off, Ray still reports that they are off.
+os.environ["RAY_USAGE_STATS_REPORT_URL"] = ""
 
 from ray.cluster_utils import Cluster  # noqa: E402
 
@@ -17,7 +24,7 @@ from ray.cluster_utils import Cluster  # noqa: E402
 node = {"num_cpus": 1, "num_gpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 << 20}
 health = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500, "health_check_failure_threshold": 4}
 cluster = Cluster()
-cluster.add_node(**node, include_dashboard=False, temp_dir=home, _system_config=health)
+cluster.add_node(**node, include_dashboard=False, _system_config=health)
 worker = cluster.add_node(**node)
 Path("address.partial").write_text(cluster.address)
 Path("address.partial").rename("address")

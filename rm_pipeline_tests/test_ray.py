@@ -1,3 +1,4 @@
+import secrets
 import subprocess
 import sys
 import threading
@@ -16,6 +17,8 @@ def cluster(monkeypatch):
     pytest.importorskip("ray")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
     with background(sys.executable, ROOT / "rm_pipeline_tests/ray_cluster.py", stdin=subprocess.PIPE) as process:
         yield wait_for(Path("address").read_text), process
 

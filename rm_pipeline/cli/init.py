@@ -10,7 +10,7 @@ WORKSPACE = """load_from:
   - python_module:
       module_name: rm_pipeline.definitions
 """
-SHARED_HISTORY = """# Read by a plain `dagster dev`. It shares its run history with `rm-pipeline run` and `rm-pipeline ui`.
+SHARED_HISTORY = """# Read by a plain `dagster dev`, which then shares its run history with `rm-pipeline`.
 storage:
   sqlite:
     base_dir: .dagster
