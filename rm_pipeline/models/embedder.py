@@ -66,7 +66,7 @@ class Embedder:
 
         device = resolve_device(self._device)
         try:
-            model = SentenceTransformer(self.source.name, revision=self.source.revision, device=device)
+            model = SentenceTransformer(self.source.name, device=device, **self.source.options)
         except (OSError, ValueError) as error:
             raise PipelineError(
                 f"Cannot load the embedder {self._name}: {brief(error)}. Give --embedder a sentence-transformers model."

@@ -1,7 +1,9 @@
 """Finds a pretrained model by folder or Hugging Face name, and says which version it is."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.storage.hashing import digest
@@ -13,6 +15,11 @@ class ModelSource:
     name: str
     revision: str | None
     identity: str
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For `from_pretrained`, which would otherwise retry each optional file for minutes without a network."""
+        return {"revision": self.revision, "local_files_only": self.revision is None or not _hub_answers()}
 
 
 def locate(name: str, marker: str, flag: str) -> ModelSource:
@@ -28,13 +35,29 @@ def locate(name: str, marker: str, flag: str) -> ModelSource:
 
     try:
         cached = try_to_load_from_cache(name, marker)
-        revision = Path(cached if isinstance(cached, str) else str(hf_hub_download(name, marker))).parent.name
+        revision = Path(
+            cached
+            if isinstance(cached, str)
+            else str(hf_hub_download(name, marker, local_files_only=not _hub_answers()))
+        ).parent.name
     except Exception as error:  # The hub client raises its own errors and those of its HTTP library.
+        cause = brief(error, 160) if _hub_answers() else "no connection"
         raise PipelineError(
-            f"{flag} {name} is not a folder, and cannot be fetched from Hugging Face ({brief(error, 160)}). "
+            f"{flag} {name} is not a folder, and cannot be fetched from Hugging Face ({cause}). "
             "Check the name, set HF_ENDPOINT to a mirror, or give a local folder."
         ) from None
     return ModelSource(name, revision, digest(name, revision))
+
+
+@cache
+def _hub_answers() -> bool:
+    import requests
+    from huggingface_hub import constants
+
+    try:
+        return not constants.HF_HUB_OFFLINE and requests.head(constants.ENDPOINT, timeout=8) is not None
+    except requests.RequestException:
+        return False
 
 
 def embedder_name(name: str) -> str:

@@ -26,7 +26,7 @@ class RewardModel:
         self.device = resolve_device(settings.device)
         self._on_cpu = self.device == "cpu"
         self._budget = settings.batch_tokens or (CPU_BATCH_TOKENS if self._on_cpu else GPU_BATCH_TOKENS)
-        options = {"revision": source.revision, "trust_remote_code": settings.trust_remote_code}
+        options = source.options | {"trust_remote_code": settings.trust_remote_code}
         try:
             config = AutoConfig.from_pretrained(source.name, **options)
             self.tokenizer = AutoTokenizer.from_pretrained(source.name, **options)

@@ -61,9 +61,10 @@ class Tokenizer:
         from transformers import AutoTokenizer
 
         try:
-            return AutoTokenizer.from_pretrained(
-                self.source.name, revision=self.source.revision, trust_remote_code=False
-            )
+            loaded = AutoTokenizer.from_pretrained(self.source.name, trust_remote_code=False, **self.source.options)
+            if len(loaded) <= len(loaded.added_tokens_decoder) + 1:  # What transformers builds when files are missing.
+                raise ValueError("it has no vocabulary")
+            return loaded
         except Exception as error:  # tokenizers raises plain Exception.
             raise PipelineError(
                 f"Cannot load the tokenizer {self.name}: {brief(error, 200)}. "

@@ -14,6 +14,8 @@ REMEMBERED_WORDS, LONGEST_REMEMBERED = 500_000, 24
 
 
 def splits_at_spaces(engine: Any) -> bool:
+    normalizer: dict[str, Any]
+    splitter: dict[str, Any]
     normalizer, splitter = (
         json.loads(part.__getstate__()) if part else {} for part in (engine.normalizer, engine.pre_tokenizer)
     )
