@@ -2,6 +2,7 @@
 storage:
   sqlite:
     base_dir: .dagster
+
 local_artifact_storage:
   module: dagster._core.storage.root
   class: LocalArtifactStorage

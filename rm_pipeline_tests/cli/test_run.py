@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -33,7 +34,7 @@ def test_a_first_run_takes_the_sample_through_the_whole_chain():
     output = invoke("run")
     assert "model-written sample" in output
     assert "the embedder's" in output
-    assert [line.split()[0] for line in output.splitlines()[-2:]] == ["Verdict", "Report"]
+    assert re.search(r"\nVerdict .+\nReport +data/out/sample/report.html\n", output)
     out = Path("data/out/sample")
     kept, dropped = rows_of(out / "reply_only_pairs.parquet"), rows_of(out / "dropped_pairs.parquet")
     assert len(kept) + len(dropped) == len(sample_rows())
