@@ -37,9 +37,9 @@ def load_settings(config: str | None = None, defaults: dict[str, Any] | None = N
         raise PipelineError("\n".join(problems)) from None
 
 
-def as_environment(settings: Settings) -> dict[str, str]:
-    """The chosen settings as variables, for child processes."""
-    chosen = settings.model_dump(exclude_unset=True, exclude_none=True)
+def as_environment(settings: Settings, names: set[str]) -> dict[str, str]:
+    """These settings as variables, for child processes."""
+    chosen = settings.model_dump(include=names, exclude_none=True)
     return {
         ENV_PREFIX + name.upper(): value if isinstance(value, str) else json.dumps(value)
         for name, value in chosen.items()

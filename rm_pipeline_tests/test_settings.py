@@ -16,7 +16,7 @@ def test_flags_beat_the_environment_which_beats_the_file(monkeypatch):
 
 def test_settings_reach_a_child_process_unchanged(monkeypatch):
     settings = load_settings(weights=[1, 2, 3, 4], cutoff=0, delimiter="</think>\n", sep="")
-    for name, value in as_environment(settings).items():
+    for name, value in as_environment(settings, settings.model_fields_set).items():
         monkeypatch.setenv(name, value)
     assert load_settings() == settings
 

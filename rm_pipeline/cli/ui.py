@@ -5,7 +5,7 @@ import click
 
 from rm_pipeline.cli.options import with_settings
 from rm_pipeline.settings import Settings
-from rm_pipeline.settings_sources import as_environment
+from rm_pipeline.settings_sources import CONFIG_VARIABLE, as_environment
 
 
 @click.command("ui")
@@ -23,6 +23,11 @@ def command(settings: Settings, port: int) -> None:
         home = instance.root_directory
 
     click.echo(f"Starting the Dagster UI at http://127.0.0.1:{port}. Ctrl-C stops it.")
-    environment = os.environ | as_environment(settings) | {"DAGSTER_HOME": home, "PYTHONWARNINGS": "ignore"}
+    # Only the flags, so that reloading the definitions picks up an edited settings file.
+    given = {name for name, value in click.get_current_context().params.items() if value not in (None, ())}
+    config = {CONFIG_VARIABLE: click.get_current_context().params["config"]} if "config" in given else {}
+    environment = (
+        os.environ | as_environment(settings, given) | config | {"DAGSTER_HOME": home, "PYTHONWARNINGS": "ignore"}
+    )
     arguments = ["dev", "--module-name", "rm_pipeline.definitions", "--host", "127.0.0.1", "--port", str(port)]
     os.execve(sys.executable, [sys.executable, "-m", "dagster", *arguments], environment)

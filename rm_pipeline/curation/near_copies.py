@@ -22,33 +22,33 @@ def signatures(texts: list[bytes]) -> np.ndarray:
     return np.array(matrix.to_rows(), np.uint32).astype(np.uint8)
 
 
-def find_links(parts: Sequence[np.ndarray], threshold: float) -> np.ndarray:
-    """Rows of (later, earlier) for items that are alike in every part. Each part holds one signature per item.
+def find_links(parts: Sequence[np.ndarray], threshold: float, items: np.ndarray) -> np.ndarray:
+    """Rows of (later, earlier) for `items` that are alike in every part. An item is a row of signatures in each part.
 
     An item is compared with the first and the previous item of each of its buckets, so adding items at the end never
     changes the links among earlier ones.
     """
-    count, rows = len(parts[0]), PERMUTATIONS // BANDS
+    count, rows = len(items), PERMUTATIONS // BANDS
     taken = rows if len(parts) == 1 else 2
     found = np.empty(0, np.int64)
     for band in range(BANDS):
         keys = np.zeros((count, 8), np.uint8)
-        keys[:, : taken * len(parts)] = np.hstack([part[:, band * rows : band * rows + taken] for part in parts])
+        keys[:, : taken * len(parts)] = np.hstack([part[:, band * rows : band * rows + taken][items] for part in parts])
         order = np.argsort(keys.view(np.uint64).ravel(), kind="stable")
         ordered = keys.view(np.uint64).ravel()[order]
         follows = np.flatnonzero(ordered[1:] == ordered[:-1]) + 1
         firsts = np.searchsorted(ordered, ordered[follows])
         candidates = np.setdiff1d(np.tile(order[follows], 2) * count + order[np.append(firsts, follows - 1)], found)
         alike = [
-            _alike(parts, some, count, threshold)
+            _alike(parts, items, some, threshold)
             for some in np.split(candidates, range(LINKS_AT_ONCE, len(candidates), LINKS_AT_ONCE))
         ]
         found = np.concatenate([found, *alike])
-    return np.column_stack(np.divmod(np.sort(found), max(1, count)))
+    return items[np.column_stack(np.divmod(np.sort(found), max(1, count)))]
 
 
-def _alike(parts: Sequence[np.ndarray], links: np.ndarray, count: int, threshold: float) -> np.ndarray:
+def _alike(parts: Sequence[np.ndarray], items: np.ndarray, links: np.ndarray, threshold: float) -> np.ndarray:
     for part in parts:
-        later, earlier = np.divmod(links, max(1, count))
+        later, earlier = items[np.array(np.divmod(links, max(1, len(items))))]
         links = links[np.count_nonzero(part[later] == part[earlier], axis=1) >= threshold * PERMUTATIONS]
     return links

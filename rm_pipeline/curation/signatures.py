@@ -38,7 +38,10 @@ def questions(batch: pa.RecordBatch) -> pa.Array:
 
 
 def as_matrix(column: pa.ChunkedArray) -> np.ndarray:
-    array = column.combine_chunks()
-    return np.frombuffer(array.buffers()[1], np.uint8, len(array) * PERMUTATIONS, array.offset * PERMUTATIONS).reshape(
-        -1, PERMUTATIONS
-    )
+    return np.concatenate(
+        [
+            np.frombuffer(chunk.buffers()[1], np.uint8, len(chunk) * PERMUTATIONS)
+            for chunk in column.chunks
+            if len(chunk)
+        ]
+    ).reshape(-1, PERMUTATIONS)

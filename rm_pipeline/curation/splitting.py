@@ -26,7 +26,7 @@ def split_pairs(
     has_prompt = prompts != NO_TEXT
     prompted = order[has_prompt[order]]
     firsts = prompted[np.sort(np.unique(prompts[prompted], return_index=True)[1])]
-    links = prompts[firsts][find_links([prompt_signatures[firsts]], PROMPT_SIMILARITY)]
+    links = prompts[find_links([prompt_signatures], PROMPT_SIMILARITY, firsts)]
     earlier_copies = defaultdict(list)
     for later, earlier in links.tolist():
         earlier_copies[later].append(earlier)

@@ -35,9 +35,9 @@ def build_training_sets(
         arrival = np.array(ranks)[pairs.file_numbers]
         job = Derivation("signatures", None, signatures.INPUT_COLUMNS, signatures.SCHEMA, holds_gil=True)
         signed = map_shards(draft, pairs, job, lambda _: signatures.sign_batch)
-        texts = [signatures.as_matrix(signed[name]) for name in signatures.TEXTS]
         prompts = signed["prompt_key"].to_numpy()
         replies = np.column_stack([signed[f"{side}_key"].to_numpy() for side in SIDES])
+        texts = [signatures.as_matrix(signed[name]) for name in signatures.TEXTS]
         del signed
 
         # Over all pairs read, so that a moved cutoff cannot move a pair to the other side.
@@ -47,6 +47,7 @@ def build_training_sets(
             sides == BRIDGE, "bridges_split"
         )
         originals = _near_duplicates(pairs, texts, arrival, settings.near_duplicates)
+        del texts
         unbalanced = pairs = pairs.dropping(originals >= 0, "near_duplicate")
         if settings.balance_lengths:
             pairs = _balanced(pairs, sides == HOLDOUT)
@@ -88,7 +89,7 @@ def _near_duplicates(pairs: PairSet, texts: list[np.ndarray], arrival: np.ndarra
     if threshold:
         order = np.argsort(arrival, kind="stable")
         order = order[pairs.kept[order]]
-        later, earlier = order[find_links([part[order] for part in texts], threshold)].T
+        later, earlier = find_links(texts, threshold, order).T
         originals[later[::-1]] = earlier[::-1]
     return originals
 

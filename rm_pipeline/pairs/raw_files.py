@@ -8,6 +8,7 @@ from rm_pipeline.errors import PipelineError
 from rm_pipeline.parallel import ordered_map
 from rm_pipeline.reading.columns import matches
 from rm_pipeline.reading.formats import READERS, format_of
+from rm_pipeline.storage.files import read_json
 from rm_pipeline.storage.hashing import digest, file_digest
 from rm_pipeline.storage.publishing import MANIFEST, read_manifest
 from rm_pipeline.storage.workspace import CACHE_FOLDER, Result, Workspace, stamp
@@ -22,7 +23,7 @@ def find_files(raw: Path, ignore: Sequence[str] = ()) -> tuple[list[str], list[s
     names, visited = [], set()
     for folder, subfolders, files in os.walk(raw, onerror=_fail, followlinks=True):
         # Our own results may lie inside the raw folder, and links may lead in circles.
-        holds_results = Path(folder) != raw and (MANIFEST in files or Path(folder, CACHE_FOLDER, "lock").exists())
+        holds_results = Path(folder) != raw and _is_output_folder(Path(folder))
         if (real := os.path.realpath(folder)) in visited or holds_results:
             subfolders.clear()
             continue
@@ -84,6 +85,13 @@ def newest_files(listing: Result) -> list[str]:
     since = max(modified) - DELIVERY_NANOSECONDS
     recent = [name for name, time in zip(names, modified, strict=True) if time > since]
     return recent if len(recent) < len(names) else [names[arrival_ranks(listing).index(len(names) - 1)]]
+
+
+def _is_output_folder(folder: Path) -> bool:
+    manifest = read_json(folder / MANIFEST)
+    return (folder / CACHE_FOLDER / "lock").exists() or (
+        isinstance(manifest, dict) and {"complete", "assets"} <= set(manifest)
+    )
 
 
 def _list(raw: Path, ignore: Sequence[str]) -> tuple[list[dict], list[str], list[list[int]]]:

@@ -242,10 +242,11 @@ def _cell(value: Any, holds_list: bool) -> Any:
 
 
 def _chunked(records: Iterator[Any]) -> Chunks:
+    names: dict[str, None] = {}
     while chunk := list(islice(records, BATCH_ROWS)):
         if strays := [record for record in chunk if not isinstance(record, dict)]:
             raise Unreadable(f"it holds {brief(strays[0], 60)} where a row should be. Make each row a JSON object")
-        names = dict.fromkeys(name for record in chunk for name in record)
+        names |= dict.fromkeys(name for record in chunk for name in record)
         if len(names) > 1000:
             raise Unreadable("its rows have over 1,000 different keys. Give all rows the same ones")
         yield {name: [record.get(name) for record in chunk] for name in names}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from rm_pipeline.errors import PipelineError
@@ -134,6 +135,7 @@ class Workspace:
         except BaseException:
             shutil.rmtree(draft.folder, ignore_errors=True)  # A full disk needs the room back.
             raise
+        pa.default_memory_pool().release_unused()  # NumPy and torch cannot reuse what Arrow keeps.
         files = {
             path.relative_to(draft.folder).as_posix(): stamp(path)
             for path in sorted(draft.folder.rglob("*"))

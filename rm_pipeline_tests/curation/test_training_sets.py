@@ -54,7 +54,7 @@ def chinese(seed, length=40):
 )
 def test_near_copies_on_short_and_unspaced_text(first, second, alike):
     texts = normalized(pa.array(["unrelated", first, second]).slice(1))
-    assert len(find_links([signatures(texts)], 0.8)) == alike
+    assert len(find_links([signatures(texts)], 0.8, np.arange(2))) == alike
 
 
 def test_near_duplicates_are_pairs_alike_in_prompt_and_both_replies(export):
