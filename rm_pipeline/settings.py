@@ -55,7 +55,7 @@ class CleaningSettings(SettingsGroup):
     cleaning: Literal["safe", "plain"] = Field(
         "safe",
         description="safe keeps code layout and drops empty, identical, repeated and contradictory pairs. "
-        "plain strips markers, collapses all white space and drops nothing.",
+        "plain strips markers, collapses all white space and keeps every pair that has a winner.",
     )
 
 
@@ -153,7 +153,7 @@ class ConnectionSettings(SettingsGroup):
     render: Literal["auto", "plain", "eos", "eos_unspaced", "chat"] = Field(
         "auto",
         description="How a text is finished: as it is, with a space and EOS as OpenRLHF trains, with EOS alone as TRL "
-        "trains, or by the chat template. auto is eos for an OpenRLHF server whose tokenizer is named, else plain.",
+        "trains, or by the chat template. auto is eos for an OpenRLHF server whose tokenizer is named.",
     )
     model_tokenizer: str | None = Field(
         None, description="The served model's tokenizer. Default: the tokenizer setting."

@@ -24,9 +24,11 @@ def load_settings(config: str | None = None, defaults: dict[str, Any] | None = N
     given = {name: (value, name) for name, value in (defaults or {}).items()}
     for name, value in _read_file(Path(path)).items() if path else ():
         given[name.replace("-", "_")] = value, f"{name} in {path}"
-    for name in Settings.model_fields:
-        text = os.environ.get(variable := ENV_PREFIX + name.upper())
-        if text or (text == "" and name == "sep"):  # Elsewhere, an empty variable is an unset one.
+    for variable, text in os.environ.items():
+        name = variable.removeprefix(ENV_PREFIX).lower()
+        # An empty variable is an unset one, except for the separator. A near miss is taken, to be refused below.
+        is_set = variable.startswith(ENV_PREFIX) and (text or name == "sep")
+        if is_set and get_close_matches(name, Settings.model_fields, cutoff=0.9):
             given[name] = text, variable
     for name, value in flags.items():
         given[name] = value, "--" + name.replace("_", "-")

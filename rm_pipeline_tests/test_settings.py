@@ -14,6 +14,12 @@ def test_flags_beat_the_environment_which_beats_the_file(monkeypatch):
     assert (settings.quantile, settings.min_len, settings.max_len, settings.weights) == (0.1, 2, 3, [1, 0, 0, 0.5])
 
 
+def test_a_mistyped_variable_is_named(monkeypatch):
+    monkeypatch.setenv("RM_PIPELINE_HOLDOUTT", "0.5")
+    with pytest.raises(PipelineError, match="Did you mean holdout"):
+        load_settings()
+
+
 def test_settings_reach_a_child_process_unchanged(monkeypatch):
     settings = load_settings(weights=[1, 2, 3, 4], cutoff=0, delimiter="</think>\n", sep="")
     for name, value in as_environment(settings, settings.model_fields_set).items():

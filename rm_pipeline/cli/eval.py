@@ -7,8 +7,11 @@ from rm_pipeline.cli.options import spellings, with_settings
 from rm_pipeline.errors import PipelineError
 
 
-@click.command("eval")
-@click.option(*spellings("data_path"), required=True, type=Path, help="File of pairs, in any format that run reads.")
+@click.command(
+    "eval",
+    epilog="Here --server-url is required, there is no baseline, and lengths are in characters without --tokenizer.",
+)
+@click.option(*spellings("data_path"), required=True, type=Path, help="File or folder of pairs, as run reads them.")
 @click.option(*spellings("prompt_key"), help="Prompt column. Default: found by its name.")
 @click.option(*spellings("chosen_key"), help="Column of the better reply. Default: found by its name.")
 @click.option(*spellings("rejected_key"), help="Column of the worse reply. Default: found by its name.")
@@ -57,4 +60,4 @@ def command(
     if print_each:
         click.echo("\n".join(per_pair_lines(found.models[0].scores.tolist())))
     click.echo(eval_summary(summaries, found.comparison.facts, doubts, found.without_winner, save_csv, report))
-    enforce(found.comparison.facts, settings.require)
+    enforce(found.comparison.facts, settings)

@@ -23,4 +23,4 @@ def command(settings: Settings, until: str | None) -> None:
     outcome = run_pipeline(settings, until)
     click.echo(run_summary(settings, outcome.facts, outcome.warnings))
     if comparison := outcome.facts.get("model_comparison"):
-        enforce(comparison, settings.require)
+        enforce(comparison, settings)

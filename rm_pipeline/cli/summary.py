@@ -51,10 +51,10 @@ def eval_summary(
     return _aligned([*lines, ("Report", str(report))] if report else lines)
 
 
-def enforce(comparison: Facts, require: str) -> None:
+def enforce(comparison: Facts, settings: Settings) -> None:
     from rm_pipeline.evaluation.comparison import unmet_requirement
 
-    if unmet := unmet_requirement(comparison, require):
+    if unmet := unmet_requirement(comparison, settings):
         click.echo(unmet, err=True)
         raise click.exceptions.Exit(REQUIREMENT_NOT_MET)
 

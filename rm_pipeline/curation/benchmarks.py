@@ -11,7 +11,7 @@ from rm_pipeline.curation.shingles import PIECE_BYTES, normalized, pieces
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.pairs.raw_files import find_files
 from rm_pipeline.reading.columns import hints_for
-from rm_pipeline.reading.pairs import read_prompts
+from rm_pipeline.reading.pairs import questions, read_prompts
 
 OVERLAP_SCHEMA = pa.schema({"benchmark": pa.string()})
 OVERLAP = 0.7
@@ -48,7 +48,7 @@ class Benchmarks:
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """For each prompt, the name of a benchmark file that it overlaps, or None."""
-        texts = normalized(batch["prompt"])
+        texts = normalized(questions(batch))
         found = [self._origins.get(text) for text in texts]
         blocks = np.cumsum(list(map(len, texts))) // BYTES_AT_ONCE
         for rows in np.split(np.arange(len(texts)), np.flatnonzero(np.diff(blocks)) + 1) if self._long else ():

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from rm_pipeline.curation.exports import FOLDER, SPLITS, export_path
 from rm_pipeline.pairs.pair_set import PairSet
-from rm_pipeline.pairs.raw_files import arrival_ranks
 from rm_pipeline.settings import TrainingSetSettings
 from rm_pipeline.storage.workspace import Facts, Workspace
 
@@ -32,8 +31,8 @@ def dataset_card(
         }
         for export in dict.fromkeys(settings.export)
     ]
-    files = zip(pairs.sources, listing.facts["files"], arrival_ranks(listing), strict=True)
-    sources = [(s.name, file["hash"], rank + 1, s.pairs, int(pairs.kept[s.positions].sum())) for s, file, rank in files]
+    files = zip(pairs.sources, listing.facts["files"], strict=True)
+    sources = [(s.name, file["hash"], s.pairs, int(pairs.kept[s.positions].sum())) for s, file in files]
     counts = [("read", len(pairs)), *((f"less {reason}", count) for reason, count in pairs.drop_counts().items())]
     used = {name: cleaned.facts[name] for name in ("cleaning", "columns")} | settings.model_dump(exclude={"benchmark"})
     used |= {name: lengths.facts[name] for name in ("tokenizer", "cutoff", "cutoff_quantile")} | {"sep": separator}
@@ -46,7 +45,7 @@ def dataset_card(
         _table(["Pairs", "Count"], counts + [(split, facts[split]) for split in SPLITS]),
         _length_note(facts),
         "## Sources",
-        _table(["File", "XXH128", "Arrival", "Pairs read", "Pairs exported"], sources),
+        _table(["File", "XXH128", "Pairs read", "Pairs exported"], sources),
         "## Settings",
         _table(["Setting", "Value"], ((name, json.dumps(value, ensure_ascii=False)) for name, value in used.items())),
     ]

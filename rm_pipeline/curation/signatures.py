@@ -7,7 +7,7 @@ import xxhash
 from rm_pipeline.curation.near_copies import PERMUTATIONS, signatures
 from rm_pipeline.curation.shingles import normalized
 from rm_pipeline.pairs.pair_set import SIDES
-from rm_pipeline.reading.conversations import Turn, prompt_text
+from rm_pipeline.reading.pairs import questions
 
 TEXTS = ("prompt", *SIDES)
 INPUT_COLUMNS = (*TEXTS, "turns")
@@ -20,21 +20,11 @@ def sign_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
     """A key is equal for texts that differ only in case, spacing or punctuation."""
     columns = {}
     for name in TEXTS:
+        # A long shared system message would make all prompts look alike.
         texts = normalized(questions(batch) if name == "prompt" else batch[name])
         columns[f"{name}_key"] = pa.array(np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts)))
         columns[name] = pa.Array.from_buffers(SIGNATURE, len(texts), [None, pa.py_buffer(signatures(texts))])
     return pa.record_batch(columns, SCHEMA)
-
-
-def questions(batch: pa.RecordBatch) -> pa.Array:
-    """The prompts without their system messages: a long shared one would make all prompts look alike."""
-    if batch["turns"].null_count == len(batch):
-        return batch["prompt"]
-    rows = zip(batch["prompt"].to_pylist(), batch["turns"].to_pylist(), strict=True)
-    texts = [
-        prompt_text([Turn(**t) for t in turns if t["role"] != "system"]) if turns else prompt for prompt, turns in rows
-    ]
-    return pa.array(texts, pa.large_string())
 
 
 def as_matrix(column: pa.ChunkedArray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Train or holdout: by prompt, with near-copies together, and never changed by a file that arrives later."""
+"""Train or holdout: by prompt, with near-copies together, and never changed by a file whose name sorts later."""
 
 from collections import Counter, defaultdict
 
@@ -15,16 +15,15 @@ LARGEST_HOLDOUT_GROUP = 100
 
 
 def split_pairs(
-    prompts: np.ndarray, replies: np.ndarray, prompt_signatures: np.ndarray, arrival: np.ndarray, share: float
+    prompts: np.ndarray, replies: np.ndarray, prompt_signatures: np.ndarray, files: np.ndarray, share: float
 ) -> np.ndarray:
-    """TRAIN, HOLDOUT or BRIDGE for each pair, from the keys of its prompt and two replies and its file's arrival rank.
+    """TRAIN, HOLDOUT or BRIDGE for each pair, from the keys of its prompt and two replies and the number of its file.
 
     Pairs that share a prompt, a near-copy of one or, having no prompt, a reply form a group. The file that brings a
     group fixes its side. A later pair that would join a train group to a holdout group is a bridge, and is in neither.
     """
-    order = np.argsort(arrival, kind="stable")
     has_prompt = prompts != NO_TEXT
-    prompted = order[has_prompt[order]]
+    prompted = np.flatnonzero(has_prompt)
     firsts = prompted[np.sort(np.unique(prompts[prompted], return_index=True)[1])]
     links = prompts[find_links([prompt_signatures], PROMPT_SIMILARITY, firsts)]
     earlier_copies = defaultdict(list)
@@ -32,9 +31,9 @@ def split_pairs(
         earlier_copies[later].append(earlier)
 
     sides = _side_of(prompts, share)
-    entangled = order[(~has_prompt | np.isin(prompts, links))[order]]
+    entangled = np.flatnonzero(~has_prompt | np.isin(prompts, links))
     groups = _Groups(share)
-    for file in np.split(entangled, np.flatnonzero(np.diff(arrival[entangled])) + 1):
+    for file in np.split(entangled, np.flatnonzero(np.diff(files[entangled])) + 1):
         keys = [
             [prompt, *earlier_copies.get(prompt, ())] if prompted else pair
             for prompt, pair, prompted in zip(

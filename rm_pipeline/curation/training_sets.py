@@ -16,7 +16,6 @@ from rm_pipeline.curation.splitting import BRIDGE, HOLDOUT, split_pairs
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.pairs.length_stats import longer_wins, signed_gaps
 from rm_pipeline.pairs.pair_set import SIDES, PairSet
-from rm_pipeline.pairs.raw_files import arrival_ranks
 from rm_pipeline.pairs.shard_map import Derivation, map_shards
 from rm_pipeline.settings import ReadingSettings, TrainingSetSettings
 from rm_pipeline.storage.hashing import file_digest
@@ -26,13 +25,10 @@ from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace
 def build_training_sets(
     workspace: Workspace, kept: Result, settings: TrainingSetSettings, reading: ReadingSettings, separator: str
 ) -> Result:
-    listing = workspace.latest("raw_files")
-    ranks = arrival_ranks(listing)
     benchmarks = {path: file_digest(path) for path in benchmark_files(settings.benchmark)}
 
     def make(draft: Draft) -> Facts:
         before = pairs = PairSet.load(kept)
-        arrival = np.array(ranks)[pairs.file_numbers]
         job = Derivation("signatures", None, signatures.INPUT_COLUMNS, signatures.SCHEMA, holds_gil=True)
         signed = map_shards(draft, pairs, job, lambda _: signatures.sign_batch)
         prompts = signed["prompt_key"].to_numpy()
@@ -41,12 +37,12 @@ def build_training_sets(
         del signed
 
         # Over all pairs read, so that a moved cutoff cannot move a pair to the other side.
-        sides = split_pairs(prompts, replies, texts[0], arrival, settings.holdout)
+        sides = split_pairs(prompts, replies, texts[0], pairs.file_numbers, settings.holdout)
         overlap = _benchmark_overlap(draft, pairs, benchmarks, reading)
         pairs = pairs.dropping(overlap.is_valid().to_numpy(), "benchmark_overlap").dropping(
             sides == BRIDGE, "bridges_split"
         )
-        originals = _near_duplicates(pairs, texts, arrival, settings.near_duplicates)
+        originals = _near_duplicates(pairs, texts, settings.near_duplicates)
         del texts
         unbalanced = pairs = pairs.dropping(originals >= 0, "near_duplicate")
         if settings.balance_lengths:
@@ -69,7 +65,12 @@ def build_training_sets(
         draft.output(f"{FOLDER}/README.md").write_text(card, encoding="utf-8")
         return facts
 
-    recipe = [settings.model_dump(), separator, ranks, list(benchmarks.values()), reading.columns]
+    recipe = [
+        settings.model_dump(),
+        separator,
+        [(path.name, content) for path, content in benchmarks.items()],
+        reading.columns,
+    ]
     return workspace.build("training_sets", [kept], recipe, make)
 
 
@@ -79,17 +80,15 @@ def _benchmark_overlap(
     if not files:
         return pa.chunked_array([pa.nulls(len(pairs), pa.string())])
     key = [(path.name, content) for path, content in files.items()], reading.columns
-    job = Derivation("benchmarks", key, ["prompt"], OVERLAP_SCHEMA)
+    job = Derivation("benchmarks", key, ["prompt", "turns"], OVERLAP_SCHEMA)
     return map_shards(draft, pairs, job, lambda _: Benchmarks(list(files), reading.columns))["benchmark"]
 
 
-def _near_duplicates(pairs: PairSet, texts: list[np.ndarray], arrival: np.ndarray, threshold: float) -> np.ndarray:
+def _near_duplicates(pairs: PairSet, texts: list[np.ndarray], threshold: float) -> np.ndarray:
     """For each pair, the position of an earlier one with a like prompt, chosen reply and rejected reply, or -1."""
     originals = np.full(len(pairs), -1)
     if threshold:
-        order = np.argsort(arrival, kind="stable")
-        order = order[pairs.kept[order]]
-        later, earlier = find_links(texts, threshold, order).T
+        later, earlier = find_links(texts, threshold, np.flatnonzero(pairs.kept)).T
         originals[later[::-1]] = earlier[::-1]
     return originals
 

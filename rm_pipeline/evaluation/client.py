@@ -54,8 +54,8 @@ class RewardClient:
         for scheme in ("http://", "https://"):
             self._session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=endpoint.concurrency))
         self._session.headers["Content-Type"] = "application/json"
-        if endpoint.token:
-            self._session.headers["Authorization"] = f"Bearer {endpoint.token}"
+        # As the session's own auth, because requests would let ~/.netrc override a header, and skip it on loopback.
+        self._session.auth = self._with_token if endpoint.token else requests.utils.get_netrc_auth(endpoint.url)
         # A proxy from the environment could not reach this machine's loopback.
         self._session.trust_env = not _is_loopback(endpoint.url)
 
@@ -103,6 +103,10 @@ class RewardClient:
                 f"({retrying.statistics['attempt_number']} tries). Check the server and its URL, then run again; "
                 "the scores received so far are saved."
             ) from None
+
+    def _with_token(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        request.headers["Authorization"] = f"Bearer {self.endpoint.token}"
+        return request
 
     def _pause(self, seconds: float) -> None:
         self._closed.wait(seconds)

@@ -10,9 +10,11 @@ import pyarrow as pa
 
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.evaluation import history
+from rm_pipeline.evaluation.endpoints import BASELINE
 from rm_pipeline.evaluation.evaluate import Evaluation
 from rm_pipeline.evaluation.intervals import ClusteredMean, wilson_interval
 from rm_pipeline.evaluation.pairs_to_score import PairsToScore
+from rm_pipeline.settings import EvaluationSettings
 from rm_pipeline.storage.files import side_by_side
 from rm_pipeline.storage.workspace import Facts
 
@@ -21,6 +23,7 @@ POWER_FACTOR = 1.96 + 0.8416
 SMALLEST_DIFFERENCE_OF_INTEREST = 0.01
 # A model is confident unless its margin is among its smallest quarter.
 CONFIDENT_QUANTILE = 0.25
+FEWEST_PAIRS_TO_PASS = 30
 ROWS_WITH_TEXT = 5000
 
 
@@ -37,12 +40,14 @@ def choose_incumbent(
     if wanted is None:
         return models[1] if len(models) > 1 else None
     served = [model for model in models[1:] if wanted in (model.name, model.summary["model"]["identity"])]
-    return served[0] if served else history.recall(past, wanted, models[0], pairs)
+    return served[0] if served else history.recall(past, wanted, models, pairs)
 
 
 def compare(models: Sequence[Evaluation], incumbent: Evaluation | None, pairs: PairsToScore) -> Comparison:
     candidate = models[0]
     facts: Facts = {"candidate": candidate.name, "incumbent": None, "verdict": None, "view": candidate.summary["view"]}
+    facts["coverage"] = min(1 - m.summary["unscored"] / m.summary["pairs"] for m in (candidate, incumbent) if m)
+    facts["below_baseline"] = _falls_below_baseline(models, pairs)
     rival = np.full(len(pairs), np.nan) if incumbent is None else incumbent.delta
     shared = ~np.isnan(candidate.delta + rival)
     change = (candidate.delta > 0).astype(int) - (rival > 0)
@@ -81,9 +86,28 @@ def compare(models: Sequence[Evaluation], incumbent: Evaluation | None, pairs: P
     )
 
 
-def unmet_requirement(facts: Facts, require: str) -> str | None:
-    accepted = {"better": ["better"], "not_worse": ["better", "inconclusive"]}.get(require, [facts["verdict"]])
-    return None if facts["verdict"] in accepted else f"--require {require} is not met. {facts['sentence']}"
+def unmet_requirement(facts: Facts, settings: EvaluationSettings) -> str | None:
+    """Too little evidence passes no gate: on a handful of pairs, any model is inconclusive."""
+    if settings.require == "nothing":
+        return None
+    if facts["coverage"] < settings.min_coverage:
+        cause = f"Only {facts['coverage']:.1%} of the pairs were scored, which is below --min-coverage."
+    elif facts["verdict"] == "inconclusive" and facts["pairs"] < FEWEST_PAIRS_TO_PASS:
+        cause = f"It takes {FEWEST_PAIRS_TO_PASS} pairs to show that a model is not worse. {facts['sentence']}"
+    elif facts["verdict"] == "better" or (facts["verdict"], settings.require) == ("inconclusive", "not_worse"):
+        return None
+    else:
+        cause = facts["sentence"]
+    return f"--require {settings.require} is not met. {cause}"
+
+
+def _falls_below_baseline(models: Sequence[Evaluation], pairs: PairsToScore) -> bool:
+    candidate, floor = models[0], models[-1]
+    rows = ~np.isnan(candidate.delta + floor.delta)
+    if floor.name != BASELINE or not rows.any():
+        return False
+    change = (candidate.delta[rows] > 0).astype(int) - (floor.delta[rows] > 0)
+    return ClusteredMean.of(change, pairs.clusters[rows]).difference_interval()[1] < 0
 
 
 def _verdict(estimate: ClusteredMean, pairs: int) -> Facts:

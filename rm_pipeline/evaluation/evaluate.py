@@ -63,7 +63,11 @@ class Evaluator:
 
         asked = np.ones(len(self.pairs), bool) if only is None else only
         with self._reachable(named) as (endpoint, is_built_in):
-            tokenizer = Tokenizer(endpoint.model_tokenizer, self.cache) if endpoint.model_tokenizer else None
+            tokenizer = (
+                Tokenizer(endpoint.model_tokenizer, self.cache, "--model-tokenizer")
+                if endpoint.model_tokenizer
+                else None
+            )
             renderer = Renderer(endpoint, tokenizer, self.separator)
 
             scores_folder = self._own_scores(endpoint) if is_built_in else self.cache

@@ -4,6 +4,7 @@ One parquet file per model and way of asking, with a row per pair ever scored. N
 """
 
 import json
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -41,24 +42,29 @@ def record(folder: Path, evaluation: Evaluation, pairs: PairsToScore, separator:
     write_parquet(path, table.replace_schema_metadata({METADATA_KEY: json.dumps(entry)}))
 
 
-def recall(folder: Path, wanted: str, candidate: Evaluation, pairs: PairsToScore) -> Evaluation:
-    """The latest other model that goes by this name or identity, evaluated on whichever of these pairs it saw."""
+def recall(folder: Path, wanted: str, present: Sequence[Evaluation], pairs: PairsToScore) -> Evaluation:
+    """The latest model of this name or identity that is not `present`, on whichever of these pairs it saw."""
     entries = sorted(
         ((_entry(path), path) for path in folder.glob("[!.]*.parquet")), key=lambda found: found[0]["time"]
     )
-    view, identity = candidate.summary["view"], candidate.summary["model"]["identity"]
+    view, identities = present[0].summary["view"], [model.summary["model"]["identity"] for model in present]
     matching = [
         (entry, path)
         for entry, path in entries
         if entry["view"] == view
-        and entry["model"]["identity"] != identity
+        and entry["model"]["identity"] not in identities
         and wanted in ("previous", entry["model"]["name"], entry["model"]["identity"])
     ]
     if not matching:
-        known = ", ".join(f"{e['model']['name']} ({e['model']['identity']}, {e['view']})" for e, _ in entries[-10:])
+        known = ", ".join(
+            f"{e['model']['name']} ({e['model']['identity']}, {e['view']})"
+            for e, _ in entries[-10:]
+            if e["model"]["identity"] not in identities
+        )
         raise PipelineError(
-            f"--incumbent {wanted} is not a model of this run, nor another checkpoint evaluated earlier in the {view} "
-            f"view. {folder} holds: {known or 'nothing yet'}. Name one of those, or run without --incumbent."
+            f"--incumbent {wanted} is neither a rival of {present[0].name} in this run, nor another checkpoint "
+            f"evaluated in the {view} view. The others in {folder} are: {known or 'none'}. "
+            "Name one, or run without --incumbent."
         )
     entry, path = matching[-1]
     keys, stored = _scores(path)

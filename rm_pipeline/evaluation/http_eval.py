@@ -11,6 +11,7 @@ from rm_pipeline.evaluation.endpoints import BASELINE, Endpoint
 from rm_pipeline.evaluation.evaluate import Evaluation, Evaluator
 from rm_pipeline.evaluation.metrics import score_columns
 from rm_pipeline.evaluation.pairs_to_score import PairsToScore
+from rm_pipeline.evaluation.result_files import REGRESSED, REVIEW
 from rm_pipeline.evaluation.score_files import write_csv
 from rm_pipeline.models.tokenizer import Tokenizer
 from rm_pipeline.pairs.pair_set import PairSet
@@ -20,7 +21,6 @@ from rm_pipeline.storage.hashing import array_digest
 from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace
 
 HISTORY_FOLDER = "history"
-REGRESSED, REVIEW = "regressed_pairs.parquet", "review_pairs.parquet"
 
 
 def evaluate_pairs(

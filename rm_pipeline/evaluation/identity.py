@@ -8,6 +8,7 @@ from pathlib import Path
 
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.evaluation.client import RewardClient
+from rm_pipeline.evaluation.endpoints import Endpoint
 from rm_pipeline.storage.files import read_json, write_json
 from rm_pipeline.storage.hashing import digest, text_key
 from rm_pipeline.storage.score_cache import open_scores
@@ -62,12 +63,25 @@ def take_fingerprint(client: RewardClient, data_texts: Sequence[str]) -> Fingerp
     return Fingerprint(texts, scores, *gaps)
 
 
-def is_same_model(client: RewardClient, before: Fingerprint) -> bool:
-    causes = client.unscored_causes.copy()
-    after = _alone(client, before.texts)
-    client.unscored_causes = causes
+class ModelChanged(Exception):
+    pass
+
+
+def check_same_model(client: RewardClient, before: Fingerprint, *, briefly: bool = False) -> None:
+    """On the probes that were scored before or, `briefly`, on the last short one."""
+    probes = [(text, score) for text, score in zip(before.texts, before.scores, strict=True) if score is not None]
+    texts, scores = zip(
+        *([probe for probe in probes if len(probe[0]) < 1000][-1:] or probes) if briefly else probes, strict=True
+    )
     # On a shared server, other people's requests join our batches.
-    return _gap(before.scores, after) <= max(8 * before.repeat_gap, min(2 * before.batch_gap, before.slight_noise))
+    if _gap(scores, _alone(client, texts)) > max(8 * before.repeat_gap, min(2 * before.batch_gap, before.slight_noise)):
+        raise ModelChanged
+
+
+def score_key(text: str, endpoint: Endpoint) -> bytes:
+    """A text that the server may have cut is saved with the limit, so that raising the limit scores it again."""
+    limit = endpoint.server_max_length
+    return text_key(f"{limit}\0{text}" if len(text) * 4 >= limit and len(text.encode()) >= limit else text)
 
 
 def identity_of(fingerprint: Fingerprint, revision: str | None, cache: Path) -> str:
@@ -91,11 +105,12 @@ def confirmed(client: RewardClient, identity: str, fingerprint: Fingerprint, tex
     path = cache / "scores" / f"server-{identity}.names.json"
     names, name = read_json(path) or {}, client.endpoint.name
     if name not in names:
+        keys = {text: score_key(text, client.endpoint) for text in texts} if names else {}
         with open_scores(cache, f"server-{identity}") as saved:
-            known = saved.get(list(map(text_key, texts))) if names else {}
-        inherited = [text for text in texts if text_key(text) in known] if known else []
+            known = saved.get(list(keys.values()))
+        inherited = [text for text, key in keys.items() if key in known]
         sample = inherited[:: len(inherited) // SPOT_CHECKS + 1]
-        gap = _gap([known[text_key(text)] for text in sample], _known(client.score(sample)) if sample else [])
+        gap = _gap([known[keys[text]] for text in sample], _known(client.score(sample)) if sample else [])
         is_same = gap <= max(8 * fingerprint.repeat_gap, 2 * fingerprint.batch_gap, fingerprint.slight_noise)
         names[name] = identity if is_same else digest(identity, name)[:16]
         write_json(path, names)

@@ -12,9 +12,16 @@ import numpy as np
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.evaluation.client import RewardClient
 from rm_pipeline.evaluation.endpoints import Endpoint
-from rm_pipeline.evaluation.identity import Fingerprint, confirmed, identity_of, is_same_model, take_fingerprint
+from rm_pipeline.evaluation.identity import (
+    Fingerprint,
+    ModelChanged,
+    check_same_model,
+    confirmed,
+    identity_of,
+    score_key,
+    take_fingerprint,
+)
 from rm_pipeline.parallel import ordered_map, progress_bar
-from rm_pipeline.storage.hashing import text_key
 from rm_pipeline.storage.score_cache import ScoreCache, open_scores
 
 # Texts are sorted within windows of this size, which bounds memory.
@@ -53,27 +60,43 @@ def score_texts(endpoint: Endpoint, texts: Iterable[list[str]], total: int, cach
             progress_bar(endpoint.name, total, "texts") as bar,
         ):
             for window in chain([first], windows):
-                keys = list(map(text_key, window))
+                keys = [score_key(text, endpoint) for text in window]
                 known = saved.get(keys)
                 new = {key: text for key, text in zip(keys, window, strict=True) if key not in known}
                 bar.update(len(window) - len(new))
-                known |= _send(client, new, saved, bar.update)
-                if new and not is_same_model(client, fingerprint):
+                try:
+                    known |= _send(client, fingerprint, new, saved, bar.update)
+                    if new:
+                        check_same_model(client, fingerprint)
+                except ModelChanged:
                     saved.forget(new)
                     raise PipelineError(
                         f"The model at {endpoint.shown_url} changed during the evaluation, so its new scores were "
                         "discarded. Run again once the server stays on one checkpoint."
-                    )
+                    ) from None
                 scores.append(np.fromiter(map(known.__getitem__, keys), float, len(keys)))
         return Scored(np.concatenate(scores), fingerprint, dict(client.unscored_causes.most_common(5)), identity)
 
 
 def _send(
-    client: RewardClient, texts: dict[bytes, str], saved: ScoreCache, advance: Callable[[int], object]
+    client: RewardClient,
+    fingerprint: Fingerprint,
+    texts: dict[bytes, str],
+    saved: ScoreCache,
+    advance: Callable[[int], object],
 ) -> dict[bytes, float]:
     def send_batch(keys: list[bytes]) -> dict[bytes, float]:
         scores = dict(zip(keys, client.score([texts[key] for key in keys]), strict=True))
-        saved.put((key, score) for key, score in scores.items() if not math.isnan(score))
+        is_trusted = True
+        try:
+            # After each batch, because a run that is cut short never reaches the full check.
+            if client.endpoint.model is None:
+                check_same_model(client, fingerprint, briefly=True)
+        except ModelChanged:
+            is_trusted = False
+            raise
+        finally:  # A server that has just gone down did still answer this batch.
+            saved.put((key, score) for key, score in scores.items() if is_trusted and not math.isnan(score))
         advance(len(keys))
         return scores
 

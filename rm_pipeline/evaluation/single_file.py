@@ -9,18 +9,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rm_pipeline.errors import PipelineError
+from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.evaluation import history
 from rm_pipeline.evaluation.comparison import Comparison, choose_incumbent, compare
 from rm_pipeline.evaluation.endpoints import Endpoint, parse_endpoints
 from rm_pipeline.evaluation.evaluate import Evaluation, Evaluator
 from rm_pipeline.evaluation.metrics import score_columns
 from rm_pipeline.evaluation.pairs_to_score import PairsToScore, row_columns
+from rm_pipeline.evaluation.result_files import HISTORY_FOLDER, REGRESSED, REVIEW, beside, companions, is_result
 from rm_pipeline.evaluation.score_files import write_csv
 from rm_pipeline.models.token_counter import TokenCounter
 from rm_pipeline.models.tokenizer import Tokenizer
+from rm_pipeline.pairs.duplicates import group_ids
 from rm_pipeline.pairs.length_stats import count_batch
 from rm_pipeline.pairs.pair_set import SIDES
+from rm_pipeline.pairs.raw_files import find_files
 from rm_pipeline.reading.columns import Column, hints_for
 from rm_pipeline.reading.formats import read_rows
 from rm_pipeline.reading.pairs import PAIR_SCHEMA, read_pairs
@@ -28,8 +31,6 @@ from rm_pipeline.settings import Settings
 from rm_pipeline.storage.files import side_by_side, write_json, write_parquet
 from rm_pipeline.storage.hashing import text_hashes
 from rm_pipeline.storage.workspace import CACHE_FOLDER
-
-HISTORY_FOLDER = "rm_eval_history"
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,26 @@ def evaluate_file(data: Path, keys: dict[str, str], csv: Path, settings: Setting
     endpoints = parse_endpoints(settings, settings.tokenizer)
     _check_paths(data, csv, endpoints)
     cache, past = csv.parent / CACHE_FOLDER, csv.parent / HISTORY_FOLDER
-    hints = hints_for(data.as_posix(), settings.columns) | keys
+    files = [data / name for name in find_files(data)[0]] if data.is_dir() else [data]
+    hints = {file: hints_for(file.as_posix(), settings.columns) | keys for file in files}
     # Joined to its prompt, a transcript is sent as the file has it.
     transcripts = (
         settings.view == "reply_only" or settings.prompt_ablation or any(e.render == "chat" for e in endpoints)
     )
-    read = pa.Table.from_batches(read_pairs(data, data.name, hints, transcripts=transcripts), PAIR_SCHEMA)
-    if not (table := read.filter(read["reason"].is_null())):
-        raise PipelineError(f"{data} holds no pairs. Give --data_path another file.")
-    pairs = _pairs_to_score(table, data.name, Tokenizer(settings.tokenizer, cache) if settings.tokenizer else None)
-    rows = _original_rows(data, hints).take(table["source_row"])
+    read = {
+        file: pa.Table.from_batches(read_pairs(file, file.name, hints[file], transcripts=transcripts), PAIR_SCHEMA)
+        for file in files
+    }
+    usable = {file: table.filter(table["reason"].is_null()) for file, table in read.items()}
+    if not (usable := {file: table for file, table in usable.items() if len(table)}):
+        raise PipelineError(f"{data} holds no pair that has a winner. Give --data_path another file.")
+    named = {
+        file.relative_to(data if data.is_dir() else data.parent).as_posix(): table for file, table in usable.items()
+    }
+    pairs = _pairs_to_score(named, Tokenizer(settings.tokenizer, cache) if settings.tokenizer else None)
+    rows = _joined(
+        [_original_rows(file, hints[file]).take(table["source_row"]) for file, table in usable.items()], data
+    )
 
     evaluator = Evaluator(pairs, settings.separator, cache, settings)
     models = [evaluator.evaluate(endpoint, settings.view, ablation=settings.prompt_ablation) for endpoint in endpoints]
@@ -65,33 +76,32 @@ def evaluate_file(data: Path, keys: dict[str, str], csv: Path, settings: Setting
     comparison = compare(models, incumbent, pairs)
 
     for model in models:
-        path = csv if model is models[0] else _beside(csv, f"{model.name}.csv")
+        path = csv if model is models[0] else beside(csv, f"{model.name}.csv")
         scored = side_by_side(rows, score_columns(model.scores))
+        # First, because it marks the others as ours.
+        write_json(path.with_suffix(".json"), model.summary | ({"comparison": comparison.facts} if path is csv else {}))
         write_csv(path, scored)
         write_parquet(path.with_suffix(".parquet"), side_by_side(pairs.origins(), scored))
-        write_json(path.with_suffix(".json"), model.summary | ({"comparison": comparison.facts} if path is csv else {}))
-    write_parquet(_beside(csv, "regressed_pairs.parquet"), comparison.regressed)
-    write_parquet(_beside(csv, "review_pairs.parquet"), comparison.review)
+    write_parquet(beside(csv, REGRESSED), comparison.regressed)
+    write_parquet(beside(csv, REVIEW), comparison.review)
     recalled = [incumbent] if incumbent and not any(incumbent is model for model in models) else []
-    return FileEvaluation(models + recalled, len(models), comparison, len(read) - len(table))
-
-
-def _beside(csv: Path, name: str) -> Path:
-    return csv.with_name(f"{csv.stem}.{name}")
+    return FileEvaluation(models + recalled, len(models), comparison, sum(map(len, read.values())) - len(pairs))
 
 
 def _check_paths(data: Path, csv: Path, endpoints: Sequence[Endpoint]) -> None:
     if csv.is_dir() or csv.suffix in (".json", ".parquet"):
         raise PipelineError(f"--save_csv {csv} is not a name for a CSV file. Give one that ends in .csv.")
-    names = ["regressed_pairs", "review_pairs", *(endpoint.name for endpoint in endpoints[1:])]
-    tables = [csv, *(_beside(csv, f"{name}.csv") for name in names)]
-    if data.resolve() in [
-        path.with_suffix(suffix).resolve() for path in tables for suffix in (path.suffix, ".json", ".parquet")
-    ]:
-        raise PipelineError(f"The results would overwrite {data}. Give --save_csv another name.")
+    if data.is_dir() and csv.resolve().is_relative_to(data.resolve()):
+        raise PipelineError(f"The results would be written among the files in {data}. Give --save_csv another folder.")
+    for table in (csv, *(beside(csv, f"{endpoint.name}.csv") for endpoint in endpoints[1:])):
+        foreign = [] if is_result(table) else [path for path in companions(table) if path.exists()]
+        if foreign := foreign + [path for path in (table, *companions(table)) if path.resolve() == data.resolve()]:
+            raise PipelineError(f"The results would overwrite {foreign[0]}. Give --save_csv another name.")
 
 
-def _pairs_to_score(table: pa.Table, name: str, tokenizer: Tokenizer | None) -> PairsToScore:
+def _pairs_to_score(files: dict[str, pa.Table], tokenizer: Tokenizer | None) -> PairsToScore:
+    table = pa.concat_tables(files.values())
+    file_numbers = np.arange(len(files)).repeat(list(map(len, files.values())))
     chunks = table.to_batches()
 
     def batches(mask: np.ndarray) -> Iterator[pa.RecordBatch]:
@@ -107,10 +117,10 @@ def _pairs_to_score(table: pa.Table, name: str, tokenizer: Tokenizer | None) -> 
         lengths = [pc.utf8_length(table[side]) for side in SIDES]
     index = side_by_side(
         table.select(["source_row", "subset", "chosen_rank", "reject_rank"]),
-        {"source_file": pa.repeat(name, len(table)), "split": pa.nulls(len(table), pa.string())},
+        {"source_file": pa.array(list(files)).take(file_numbers), "split": pa.nulls(len(table), pa.string())},
         hashes,
         {f"{side}_length": length for side, length in zip(SIDES, lengths, strict=True)},
-        row_columns(table["source_row"].to_numpy()),
+        row_columns(group_ids(file_numbers, table["source_row"].to_numpy())),
     )
     return PairsToScore(index, batches, "tokens" if tokenizer else "characters")
 
@@ -127,4 +137,13 @@ def _original_rows(data: Path, hints: dict[str, str]) -> pa.Table:
         return pa.array(texts, pa.large_string())
 
     tables = [pa.table({name: as_array(c) for name, c in rows.columns.items()}) for rows in read_rows(data, hints)]
-    return pa.concat_tables(tables, promote_options="default")
+    return _joined(tables, data)
+
+
+def _joined(tables: list[pa.Table], data: Path) -> pa.Table:
+    try:
+        return pa.concat_tables(tables, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise PipelineError(
+            f"The files in {data} have clashing columns ({brief(error)}). Evaluate them one by one."
+        ) from None

@@ -14,11 +14,7 @@ REMEMBERED_WORDS, LONGEST_REMEMBERED = 500_000, 24
 
 
 def splits_at_spaces(engine: Any) -> bool:
-    normalizer: dict[str, Any]
-    splitter: dict[str, Any]
-    normalizer, splitter = (
-        json.loads(part.__getstate__()) if part else {} for part in (engine.normalizer, engine.pre_tokenizer)
-    )
+    normalizer, splitter = _described(engine.normalizer), _described(engine.pre_tokenizer)
     steps = splitter.get("pretokenizers", [splitter])
     return (
         normalizer.get("type") in LOCAL_NORMALIZERS
@@ -26,6 +22,10 @@ def splits_at_spaces(engine: Any) -> bool:
         and steps[1].get("prepend_scheme") == "always"
         and not any(" " in token.content for token in engine.get_added_tokens_decoder().values())
     )
+
+
+def _described(part: Any) -> dict[str, Any]:
+    return json.loads(part.__getstate__()) if part else {}
 
 
 class WordCounter:

@@ -5,6 +5,9 @@ import dagster as dg
 from rm_pipeline.curation.findings import FINDINGS
 from rm_pipeline.evaluation.comparison import unmet_requirement
 from rm_pipeline.evaluation.doubts import DOUBTS
+from rm_pipeline.evaluation.endpoints import BASELINE
+from rm_pipeline.reading.columns import hints_for
+from rm_pipeline.settings import EvaluationSettings
 from rm_pipeline.storage.workspace import Facts
 
 DESCRIPTIONS = {
@@ -13,6 +16,8 @@ DESCRIPTIONS = {
     "format_rule_applies": "At least one reply passes the format rule.",
     "both_splits_filled": "The train and the holdout set both have pairs.",
     "release_gate": "The candidate is not worse than the incumbent, or is better if that is required.",
+    "above_baseline": "The candidate is not worse than the n-gram baseline.",
+    "column_rules_match": "Each rule of the columns setting matches a file.",
     "labels_hold": "In no file do all models oppose most of the labels.",
     **FINDINGS,
     **DOUBTS,
@@ -46,21 +51,33 @@ def ledger_balances(read: int, facts: Facts) -> dg.AssetCheckResult:
 def both_splits_filled(facts: Facts, holdout: float) -> dg.AssetCheckResult:
     problem = (
         f"The training sets have {facts['train']:,} train and {facts['holdout']:,} holdout pairs. "
-        "The data has too few distinct prompts to split; add more, or change --holdout."
+        "Either there are too few distinct prompts for --holdout, or the pairs are in removed_pairs.parquet."
     )
     return outcome("both_splits_filled", None if facts["train"] and (facts["holdout"] or not holdout) else problem)
 
 
-def release_gate(facts: Facts, require: str) -> dg.AssetCheckResult:
+def release_gate(facts: Facts, settings: EvaluationSettings) -> dg.AssetCheckResult:
     """Never blocking: the report matters most when the news is bad."""
-    if require == "nothing":
+    if settings.require == "nothing":
         return outcome("release_gate", facts["sentence"] if facts["verdict"] == "worse" else None)
-    return outcome("release_gate", unmet_requirement(facts, require), severe=True)
+    return outcome("release_gate", unmet_requirement(facts, settings), severe=True)
+
+
+def above_baseline(facts: Facts) -> dg.AssetCheckResult:
+    problem = f"On the holdout, {facts['candidate']} is worse than the n-gram baseline. Check the model and --render."
+    problem = facts["sentence"] if facts["incumbent"] == BASELINE else problem
+    return outcome("above_baseline", problem if facts["below_baseline"] else None)
+
+
+def column_rules_match(rules: list[str], names: list[str]) -> dg.AssetCheckResult:
+    idle = [rule for rule in rules if not any(hints_for(name, [rule]) for name in names)]
+    return outcome(
+        "column_rules_match", f"--columns {idle[0]} matches no raw file. Check its pattern." if idle else None
+    )
 
 
 def labels_hold(facts: Facts) -> dg.AssetCheckResult:
+    judges = " and ".join(facts["review_judges"])
     files = ", ".join(f"{file['file']} ({file['opposed']:.0%})" for file in facts["opposed_files"][:5])
-    problem = (
-        f"The models oppose most labels in {files}. Check for swapped columns, starting from review_pairs.parquet."
-    )
+    problem = f"Most labels in {files} are opposed by {judges}. Either is wrong: see review_pairs.parquet."
     return outcome("labels_hold", problem if files else None)

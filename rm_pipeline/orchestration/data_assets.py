@@ -32,7 +32,9 @@ def raw_files(context: dg.AssetExecutionContext, storage: use.StorageResource) -
         return run.finish(result, metadata | {"ignored": table([{"name": name} for name in ignored])})
 
 
-@dg.asset(group_name=GROUP, deps=[raw_files], check_specs=checks.specs("cleaned_pairs", "not_empty"))
+@dg.asset(
+    group_name=GROUP, deps=[raw_files], check_specs=checks.specs("cleaned_pairs", "not_empty", "column_rules_match")
+)
 def cleaned_pairs(
     context: dg.AssetExecutionContext,
     storage: use.StorageResource,
@@ -57,7 +59,8 @@ def cleaned_pairs(
         metadata = {"read": facts["read"], "dropped": facts["dropped"], "files": table(files)}
         if facts["kept"]:
             metadata |= described(pairs.head(5), facts["kept"])
-        return run.finish(result, metadata, [checks.not_empty(facts, "Check the raw files' columns.")])
+        rules_match = checks.column_rules_match(storage.columns, [source.name for source in pairs.sources])
+        return run.finish(result, metadata, [checks.not_empty(facts, "Check the raw files' columns."), rules_match])
 
 
 @dg.asset(group_name=GROUP, deps=[cleaned_pairs])
@@ -76,9 +79,7 @@ def length_stats(
         pairs = PairSet.load(result)
         counts = pairs.index.select(["source_row", "chosen_tokens", "reject_tokens"]).filter(pairs.kept)
         metadata = {
-            "histogram": image(
-                (result.folder / THUMBNAIL).read_bytes(), "Pairs by token gap. Orange is past the cutoff."
-            ),
+            "histogram": image((result.folder / THUMBNAIL).read_bytes(), "Orange is past the cutoff."),
             "full histogram": image(result.output(HISTOGRAM).read_bytes()),
         }
         return run.finish(result, metadata | result.facts | described(counts, len(counts)))

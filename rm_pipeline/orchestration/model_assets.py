@@ -6,7 +6,8 @@ import pyarrow as pa
 from rm_pipeline.evaluation.baseline_model import train_baseline
 from rm_pipeline.evaluation.doubts import DOUBTS, find_doubts
 from rm_pipeline.evaluation.endpoints import parse_endpoints
-from rm_pipeline.evaluation.http_eval import REGRESSED, compare_models, evaluate_pairs
+from rm_pipeline.evaluation.http_eval import compare_models, evaluate_pairs
+from rm_pipeline.evaluation.result_files import REGRESSED
 from rm_pipeline.orchestration import checks
 from rm_pipeline.orchestration import resources as use
 from rm_pipeline.orchestration.data_assets import data_audit, reply_only_pairs, training_sets
@@ -85,7 +86,9 @@ def http_eval(
 
 
 @dg.asset(
-    group_name=GROUP, deps=[http_eval], check_specs=checks.specs("model_comparison", "release_gate", "labels_hold")
+    group_name=GROUP,
+    deps=[http_eval],
+    check_specs=checks.specs("model_comparison", "release_gate", "above_baseline", "labels_hold"),
 )
 def model_comparison(
     context: dg.AssetExecutionContext, storage: use.StorageResource, evaluation: use.EvaluationResource
@@ -97,7 +100,7 @@ def model_comparison(
         metadata = {
             name: facts.get(name) for name in ("sentence", "verdict", "difference", "worst_subset", "to_review")
         }
-        outcomes = [checks.release_gate(facts, evaluation.require), checks.labels_hold(facts)]
+        outcomes = [checks.release_gate(facts, evaluation), checks.above_baseline(facts), checks.labels_hold(facts)]
         return run.finish(result, metadata | described_file(result.output(REGRESSED)), outcomes)
 
 

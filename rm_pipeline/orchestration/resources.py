@@ -109,6 +109,9 @@ class TokenizerResource(dg.ConfigurableResource, settings.TokenizerSettings):
 class EndpointsResource(dg.ConfigurableResource, settings.EndpointSettings):
     """The reward servers to evaluate."""
 
+    def setup_for_execution(self, context: dg.InitResourceContext) -> None:
+        _refuse_credentials(self, " This run's configuration already holds them: delete the run.")
+
 
 class CleaningResource(dg.ConfigurableResource, settings.CleaningSettings):
     """How pairs are cleaned."""
@@ -161,12 +164,16 @@ RESOURCES: dict[str, type[dg.ConfigurableResource]] = {
 
 
 def build_resources(chosen: settings.PipelineSettings) -> dict[str, Any]:
-    if any(mark in endpoint.url for endpoint in parse_endpoints(chosen, None) for mark in "@?"):
-        raise PipelineError(
-            "--server-url holds credentials or a query, and Dagster would store them in its run history. "
-            "Put the token in RM_PIPELINE_API_KEY, or the password in ~/.netrc."
-        )
+    _refuse_credentials(chosen)
     return {key: _with_defaults(resource, chosen) for key, resource in RESOURCES.items()}
+
+
+def _refuse_credentials(servers: settings.EndpointSettings, further_advice: str = "") -> None:
+    if any(mark in endpoint.url for endpoint in parse_endpoints(servers, None) for mark in "@?"):
+        raise PipelineError(
+            "--server-url holds credentials or a query, and Dagster stores settings in its run history. "
+            f"Put the token in RM_PIPELINE_API_KEY, or the password in ~/.netrc.{further_advice}"
+        )
 
 
 def _with_defaults(resource: type[dg.ConfigurableResource], chosen: settings.PipelineSettings) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rm_pipeline.errors import PipelineError
+from rm_pipeline.evaluation.result_files import HISTORY_FOLDER, results_among
 from rm_pipeline.parallel import ordered_map
 from rm_pipeline.reading.columns import matches
 from rm_pipeline.reading.formats import READERS, format_of
@@ -28,6 +29,9 @@ def find_files(raw: Path, ignore: Sequence[str] = ()) -> tuple[list[str], list[s
             subfolders.clear()
             continue
         visited.add(real)
+        if HISTORY_FOLDER in subfolders:
+            subfolders.remove(HISTORY_FOLDER)
+            files = list(set(files) - results_among(Path(folder), files))
         subfolders[:] = sorted(name for name in subfolders if not name.startswith(UNLISTED))
         names += [Path(folder, name).relative_to(raw).as_posix() for name in files if not name.startswith(UNLISTED)]
     if garbled := [name for name in names if name != name.encode(errors="replace").decode() and format_of(name)]:
@@ -72,19 +76,12 @@ def bytes_changed(workspace: Workspace, raw: Path, ignore: Sequence[str]) -> int
     return sum(mark[0] for name in find_files(raw, ignore)[0] if (mark := tuple(change_stamp(raw / name))) not in known)
 
 
-def arrival_ranks(listing: Result) -> list[int]:
-    """Each file's place in order of modification time, then of name."""
-    modified = [mark[1] for mark in listing.facts["stamps"]]
-    order = sorted(range(len(modified)), key=modified.__getitem__)
-    return sorted(range(len(order)), key=order.__getitem__)
-
-
 def newest_files(listing: Result) -> list[str]:
     """The files written within an hour of the latest one or, if that is all of them, the latest alone."""
     names, modified = [file["name"] for file in listing.facts["files"]], [mark[1] for mark in listing.facts["stamps"]]
     since = max(modified) - DELIVERY_NANOSECONDS
     recent = [name for name, time in zip(names, modified, strict=True) if time > since]
-    return recent if len(recent) < len(names) else [names[arrival_ranks(listing).index(len(names) - 1)]]
+    return recent if len(recent) < len(names) else [max(zip(modified, names, strict=True))[1]]
 
 
 def _is_output_folder(folder: Path) -> bool:

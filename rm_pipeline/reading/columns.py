@@ -83,10 +83,10 @@ class Rows:
     def column(self, role: str) -> Column | None:
         """Joined files use several names for one role, so later names fill the gaps of earlier ones."""
         columns = [self.columns[name] for name in self.names_for(role)]
-        merged = columns[0] if columns else None
-        for other in columns[1:] if isinstance(merged, list) else ():
-            merged = [b if a is None else a for a, b in zip(merged or (), other, strict=True)]
-        return merged
+        if len(columns) < 2 or (role == "prompt" and not isinstance(columns[0], list)):
+            return columns[0] if columns else None
+        rows = zip(*map(values_of, columns), strict=True)
+        return [next((value for value in row if value is not None and value != ""), None) for row in rows]
 
     def values(self, role: str) -> list[Any]:
         column = self.column(role)

@@ -77,6 +77,10 @@ def prompt_text(turns: Sequence[Turn]) -> str:
     return turns[0].content if len(turns) == 1 else _labelled(turns)
 
 
+def question_text(turns: Sequence[Turn]) -> str:
+    return prompt_text([turn for turn in turns if turn.role != "system"])
+
+
 def _reply(turns: list[Turn]) -> str:
     return (
         "\n\n".join([turns[0].content, _labelled(turns[1:])]) if len(turns) > 1 else turns[0].content if turns else ""

@@ -37,12 +37,15 @@ MAX_TEXT_BYTES = 10_000_000
 MAX_LINE_CHARACTERS = 100_000_000
 # JSON arrays and workbooks cannot be streamed.
 MAX_UNSTREAMED_BYTES = 2_000_000_000
+# Big5 is left out: short GBK files are often valid Big5 too, and would be misread.
 ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 ENCODING_SAMPLE_BYTES = 16 << 20
 SEPARATORS = ",\t;|"
 HEADER_SEARCH_ROWS = 20
 LIST_COLUMNS = {*NAMES["ranked"], *NAMES["keywords"], "history"}
 MESSAGE_CELL = re.compile(r"""\s*\[?\s*\{\s*["'](role|content|from|value)["']\s*:""")
+MESSAGE_KEYS = [re.compile(f"[\"']({names})[\"']") for names in ("role|from", "content|value")]
+LIST_ITEM = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|\})(\s++(?=['"{]))?""")
 
 Chunks = Iterator[dict[str, Column]]
 
@@ -170,20 +173,22 @@ def _delimited(path: Path, known: set[str]) -> Chunks:
 
 
 def _workbook(path: Path, known: set[str]) -> Chunks:
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_UNSTREAMED_BYTES:
             raise Unreadable(f"it unpacks to over {MAX_UNSTREAMED_BYTES:,} bytes. Save it as CSV")
     try:
         with CalamineWorkbook.from_path(path) as workbook:
-            sheets = {
-                name: _cells(workbook.get_sheet_by_name(name, load_merged_cells=True)) for name in workbook.sheet_names
-            }
+            visible = [sheet.name for sheet in workbook.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+            sheets = {name: _cells(workbook.get_sheet_by_name(name, load_merged_cells=True)) for name in visible}
     except CalamineError as error:
         raise Unreadable(f"it is not a whole workbook ({brief(error)}). Save it again as .xlsx") from None
-    # A sheet without any known column holds notes.
+    # A narrow sheet without any known column holds notes. A wide one might hold pairs.
     with_data = [name for name, rows in sheets.items() if any(_known_cells(row, known) for row in _head(rows))]
+    for name in sheets.keys() - with_data if with_data else ():
+        if sum(sum(not is_blank(cell) for cell in row) >= 3 for row in _head(sheets[name])) >= 2:
+            raise Unreadable(f"its sheet {name} has no known column. Rename its columns, or hide it if it has no pairs")
     for name in with_data or list(sheets)[:1]:
         yield from _chunked(_table_records(sheets[name], known, partial("row {1} of sheet {0}".format, name)))
 
@@ -234,11 +239,21 @@ def _known_cells(row: list[Any], known: set[str]) -> int:
 
 def _cell(value: Any, holds_list: bool) -> Any:
     """Lists and messages reach a spreadsheet as JSON, or as Python's text for them."""
-    if isinstance(value, str) and (MESSAGE_CELL.match(value) or (holds_list and value.startswith("["))):
-        for parse in (from_json, ast.literal_eval):
+    is_message = isinstance(value, str) and MESSAGE_CELL.match(value) and all(key.search(value) for key in MESSAGE_KEYS)
+    if isinstance(value, str) and (is_message or (holds_list and value.startswith("["))):
+        for parse in (from_json, lambda text: ast.literal_eval(LIST_ITEM.sub(_with_comma, text))):
             with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 return parse(value)
+        if value.startswith("[{'") and value.endswith("}]"):
+            raise Unreadable(
+                f"the messages {brief(value, 60)} cannot be parsed. Save the file as JSON Lines or parquet"
+            )
     return value
+
+
+def _with_comma(item: re.Match[str]) -> str:
+    """NumPy prints a list without commas, and Python would read adjacent texts as one."""
+    return item[1] + "," if item[2] else item[0]
 
 
 def _chunked(records: Iterator[Any]) -> Chunks:

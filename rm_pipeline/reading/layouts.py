@@ -68,6 +68,8 @@ def reply_lists(rows: Rows, file: File) -> Picks | None:
 def two_columns(rows: Rows, file: File) -> dict[str, Column] | None:
     """Texts, messages or whole conversations. In ms-swift's files, `messages` is the chosen side."""
     chosen, rejected = rows.column("chosen"), rows.column("rejected")
+    if set(rows.names_for("chosen")) & set(rows.names_for("rejected")):
+        raise Unreadable("one column is named for both replies. Name two")
     if chosen is None and (rows.named("rejected_response") or rows.named("rejected_messages")):
         chosen = rows.columns.get("messages")
     return None if chosen is None or rejected is None else {"chosen": chosen, "reject": rejected}

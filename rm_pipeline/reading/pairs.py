@@ -12,7 +12,15 @@ import pyarrow.compute as pc
 
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.reading.columns import Column, Rows, Unreadable, is_blank, tidy_name, values_of
-from rm_pipeline.reading.conversations import TRANSCRIPT_START, Turn, as_text, as_turns, prompt_text, split_replies
+from rm_pipeline.reading.conversations import (
+    TRANSCRIPT_START,
+    Turn,
+    as_text,
+    as_turns,
+    prompt_text,
+    question_text,
+    split_replies,
+)
 from rm_pipeline.reading.formats import MAX_TEXT_BYTES, Part, read_rows
 from rm_pipeline.reading.labels import tidy_label
 from rm_pipeline.reading.layouts import File, as_number, find_pairs
@@ -53,15 +61,23 @@ def read_pairs(
 
 
 def read_prompts(path: Path, hints: dict[str, str]) -> list[str]:
-    """The prompts of a file, which need not hold pairs."""
+    """The prompts of a file without their system messages. The file need not hold pairs."""
     prompts: list[str] = []
     with named_errors(path):
         for rows in read_rows(path, hints):
             if rows.names_for("prompt"):
-                prompts += map(prompt_text, _prompts(rows, transcripts=True))
+                prompts += map(question_text, _prompts(rows, transcripts=True))
             else:
-                prompts += _pairs_of(rows, File(path.name, set), transcripts=True)["prompt"].to_pylist()
+                prompts += questions(_pairs_of(rows, File(path.name, set), transcripts=True)).to_pylist()
     return prompts
+
+
+def questions(batch: pa.RecordBatch) -> pa.Array:
+    """The prompts without their system messages."""
+    if batch["turns"].null_count == len(batch):
+        return batch["prompt"]
+    rows = zip(batch["prompt"].to_pylist(), batch["turns"].to_pylist(), strict=True)
+    return pa.array([question_text([Turn(**turn) for turn in turns]) if turns else text for text, turns in rows], TEXT)
 
 
 @contextmanager
@@ -129,7 +145,11 @@ def _split_conversations(
         prompt = prompts[place]
         try:
             chosen, reject = (as_turns(side, "assistant", transcripts=transcripts) for side in sides)
-            lacks_prompt = prompt and not any(prompt[-1].content.strip() in turn.content for turn in chosen)
+            lacks_prompt = (
+                prompt
+                and prompt[-1].role != "system"
+                and not any(prompt[-1].content.strip() in turn.content for turn in chosen)
+            )
             if lacks_prompt or min(len(chosen), len(reject)) < 2:  # A reply may itself be a dialogue.
                 chosen, reject = (as_turns(side, "assistant", transcripts=False) for side in sides)
         except Unreadable as error:
@@ -137,6 +157,8 @@ def _split_conversations(
         if (split := split_replies(chosen, reject)) is None:
             split, reason = (prompt, prompt_text(chosen), prompt_text(reject)), reason or "different_prompts"
         turns = split[0] or prompt
+        if prompt and prompt[0].role == "system" and turns[0].role != "system":
+            turns = [prompt[0], *turns]
         pairs.append((prompt_text(turns), *split[1:], turns if len(turns) > 1 else None, reason))
     return dict(
         zip(("prompt", "chosen", "reject", "turns", "reason"), map(list, zip(*pairs, strict=True)), strict=True)
@@ -151,6 +173,8 @@ def _extras(rows: Rows) -> dict[str, list[Any]]:
     extras = {role: rows.values(role) for role in ("system", "history") if rows.names_for(role)}
     if main == ["instruction"] and (inputs := rows.named("input")):
         extras["input"] = values_of(rows.columns[inputs[0]])
+    if main in (["question"], ["instruction"], ["query"]) and (contexts := rows.named("context")):
+        extras["context"] = values_of(rows.columns[contexts[0]])
     return extras
 
 
@@ -163,7 +187,11 @@ def _prompts(rows: Rows, transcripts: bool) -> list[list[Turn]]:
         )
         if not is_blank(details) and details != value:
             value = f"{as_text(value)}\n{as_text(details)}".lstrip("\n")
+        if isinstance(context := extras["context"][place] if "context" in extras else None, str) and context != value:
+            value = f"{context}\n{as_text(value)}".lstrip("\n")
         turns = [] if value is None or value == "" else as_turns(value, "user", transcripts=transcripts)
+        if not isinstance(value, list | dict) and turns and turns[-1].role == "assistant" and turns[-1].content:
+            turns = [Turn("user", as_text(value))]  # It quotes a dialogue, and leaves no turn open for the reply.
         while turns and turns[-1].role == "assistant":
             turns.pop()
         opening = [] if is_blank(system) or (turns and turns[0].role == "system") else [Turn("system", as_text(system))]

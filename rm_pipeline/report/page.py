@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rm_pipeline.evaluation.doubts import find_doubts
-from rm_pipeline.evaluation.http_eval import REGRESSED, REVIEW
+from rm_pipeline.evaluation.result_files import REGRESSED, REVIEW
 from rm_pipeline.pairs.length_stats import HISTOGRAM
 from rm_pipeline.storage.files import atomic_path, read_json
 from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace

@@ -15,7 +15,7 @@ def as_samples(completions: Any, keywords: Any, min_len: Any, max_len: Any, weig
     texts = [completion_text(completion) for completion in _plain(completions)]
     count = len(texts)
     weights = _plain(weights)
-    if weights and isinstance(weights[0], Real):
+    if isinstance(weights, list | tuple) and weights and isinstance(weights[0], Real):
         weights = [weights] * count
     columns = (
         map(_keyword_list, _per_completion("keywords", keywords, count)),

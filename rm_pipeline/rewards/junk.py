@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ LANGUAGES = {
 }
 KINDS = ("other", "digit", "letter", *SCRIPTS)
 ANCHORS = 12
+NUMBER = re.compile(r"\d{1,9}")
+TABLE_RULE = re.compile(r"--:? ?\| ?:?--|\| ?:?-{2,80}:? ?\|")
 
 
 class Words(NamedTuple):
@@ -55,12 +58,24 @@ class Words(NamedTuple):
 
 def is_padded(answer: str, words: Words) -> bool:
     """Nothing, or next to nothing, but punctuation and spaces. Tables and code need more of those than prose."""
-    least = 0.05 if "|" in answer or "```" in answer else 0.2
-    return not words.text or (len(answer) >= 30 and len(words.text) < least * len(answer))
+    return not words.text or (
+        len(answer) >= 20 and len(words.text) < (0.08 if has_layout(answer) else 0.2) * len(answer)
+    )
 
 
-def is_looping(words: Words, *, has_table: bool = False) -> bool:
-    return len(words.text) >= 8 and (_repeats_in_a_row(words.text, has_table) or _lacks_variety(words, has_table))
+def has_table(text: str) -> bool:
+    return "--" in text and text.count("|") >= 4 and bool(TABLE_RULE.search(text))
+
+
+def has_layout(text: str) -> bool:
+    return has_table(text) or (text.count("```") >= 2 and text.count("\n") >= 2)
+
+
+def is_looping(text: str, words: Words) -> bool:
+    is_table = has_table(text)
+    if words.counts["digit"] >= 5 and not is_table and _only_counts(text):
+        words = Words.of(NUMBER.sub("", text))
+    return len(words.text) >= 6 and (_repeats_in_a_row(words.text, is_table) or _lacks_variety(words, is_table))
 
 
 def keyword_shares(words: Words, keywords: Sequence[str]) -> tuple[float, int]:
@@ -70,7 +85,13 @@ def keyword_shares(words: Words, keywords: Sequence[str]) -> tuple[float, int]:
     return sum(map(len, found)) / max(1, len(words.text)), len(found) - len(set(found))
 
 
-def _repeats_in_a_row(text: str, has_table: bool) -> bool:
+def _only_counts(text: str) -> bool:
+    """Whether the numbers just count up, which adds nothing to a loop."""
+    numbers = (int(number[0]) for number in NUMBER.finditer(text))
+    return all(later == earlier + 1 for earlier, later in pairwise(numbers))
+
+
+def _repeats_in_a_row(text: str, is_table: bool) -> bool:
     """Looks for the unit of a loop at a few evenly spaced places, which any loop worth punishing must cover."""
     for start in range(0, len(text) - 4, len(text) // ANCHORS + 1):
         for probe in (4, 24):
@@ -81,8 +102,10 @@ def _repeats_in_a_row(text: str, has_table: bool) -> bool:
             if text.startswith(unit, start + period):
                 run = re.match(f"(?s)(.{{{period}}})\\1*", text[start:]).end()  # type: ignore[union-attr]
                 repeats, share = run // period, run / len(text)
-                if has_table or unit.isdigit():  # Columns of zeros and round numbers are honest.
-                    is_loop = share >= 0.8 and run >= 50 and repeats >= 3
+                if is_table or unit.isdigit():  # Columns of zeros and round numbers are honest.
+                    is_loop = (share >= 0.8 and run >= 40 and repeats >= 3) or (
+                        period == 1 and run >= 50 and unit.isalpha()
+                    )
                 else:  # A refrain comes back a few times, and has verses around it.
                     is_loop = (share >= 0.9 and (repeats >= 3 or period >= 8)) or (
                         share >= 0.5 and repeats >= 5 and run >= 15
@@ -93,7 +116,7 @@ def _repeats_in_a_row(text: str, has_table: bool) -> bool:
     return False
 
 
-def _lacks_variety(words: Words, has_table: bool) -> bool:
+def _lacks_variety(words: Words, is_table: bool) -> bool:
     """Catches loops that shuffle or number their parts."""
     codes = words.codes
     if words.letters < 60:
@@ -104,9 +127,9 @@ def _lacks_variety(words: Words, has_table: bool) -> bool:
     for offset in range(1, width):
         hashes = hashes * np.uint64(1_000_003) + codes[offset : offset + len(hashes)]
     hashes.sort()
-    if np.count_nonzero(hashes[1:] != hashes[:-1]) < (0.15 if has_table else 0.3) * len(hashes):
+    if np.count_nonzero(hashes[1:] != hashes[:-1]) < (0.15 if is_table else 0.3) * len(hashes):
         return True
-    return is_chinese and not has_table and len(set(words.text[:2000])) ** 2 < min(2000, words.counts["han"])
+    return is_chinese and not is_table and len(set(words.text[:2000])) ** 2 < min(2000, words.counts["han"])
 
 
 @cache

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rm_pipeline.rewards.api import REWARDS, rewards_named
+from rm_pipeline.rewards.arguments import split_keywords
 from rm_pipeline.rewards.formula import PARTS
 from rm_pipeline.trainers import configured_settings
 
@@ -35,7 +36,8 @@ class TrlReward:
             ]
             for bound in ("min_len", "max_len")
         )
-        keywords, prompts = columns.get("keywords"), columns.get("prompts")
+        rows, prompts = columns.get("keywords", [None] * len(completions)), columns.get("prompts")
+        keywords = [split_keywords(row) if isinstance(row, str) else row for row in rows]
         scores = rewards_named(
             self._name, completions, shortest, longest, settings.weights, keywords, settings, prompts
         )

@@ -1,10 +1,12 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
+from rm_pipeline.pairs.raw_files import find_files
 from rm_pipeline_tests.support import invoke, json_of, rows_of, write_pairs
 
 
@@ -37,9 +39,26 @@ def test_formulas_stay_text_in_the_csv(serve):
     assert rows_of("new/scores.parquet")[0]["chosen"] == "=1+1"
 
 
+def test_a_folder_of_parts_is_read_like_one_file(serve):
+    for part in "01":
+        write_pairs(f"pairs.parquet/part-{part}.parquet", [("p", f"a{part}", "b")])
+    evaluate(serve())
+    rows = rows_of("rm_http_eval.parquet")
+    assert [(row["source_file"], row["chosen"]) for row in rows] == [("part-0.parquet", "a0"), ("part-1.parquet", "a1")]
+
+
 def test_the_input_is_never_overwritten(serve):
     write_pairs("pairs.parquet", [("p", "a", "b")])
     assert "would overwrite" in evaluate(serve(), "--save_csv", "pairs.csv", expect=1)
+
+
+def test_other_files_are_neither_overwritten_nor_mixed_with_results(serve):
+    for name in ("pairs", "mine"):
+        write_pairs(f"{name}.parquet", [("p", "a", "b")])
+    assert "would overwrite mine.parquet" in evaluate(serve(), "--save_csv", "mine.csv", expect=1)
+    for _ in range(2):
+        evaluate(serve(), "--server_url", serve(len).url)
+    assert find_files(Path()) == (["mine.parquet", "pairs.parquet"], [])
 
 
 def test_a_missing_column_is_named(serve):

@@ -135,6 +135,15 @@ def test_a_release_gate_in_the_pipeline(run, serve):
         assert instance.get_latest_asset_check_evaluation_record(key).status.value == "FAILED"
 
 
+def test_warnings_for_an_idle_column_rule_and_a_model_below_the_baseline(run, serve):
+    backwards = [
+        f"--server-url={serve(lambda text, n=n: n * hash_score(text) - 9 * text.count('good')).url}" for n in (1, 2)
+    ]
+    output = run(*backwards, "--holdout", "0.5", "--columns", "*.csv:chosen=best")
+    assert "matches no raw file" in output
+    assert "worse than the n-gram baseline" in output
+
+
 def test_one_pair_is_enough_for_a_run(run):
     write_pairs("raw/a.parquet", some_pairs(1))
     assert "no second model" in run()

@@ -76,10 +76,11 @@ def test_near_copies_of_a_prompt_stay_on_its_side_as_files_arrive(export):
         folder = export(holdout=0.3) / "with_prompt"
         return {row["prompt"]: split for split in ("train", "holdout") for row in rows_of(folder / f"{split}.parquet")}
 
-    write_pairs("raw/old.parquet", [(chinese(n), f"a{n}", f"b{n}") for n in range(300)])
+    write_pairs("raw/week1.parquet", [(chinese(n), f"a{n}", f"b{n}") for n in range(300)])
     before = sides()
     assert 60 < list(before.values()).count("holdout") < 120
-    write_pairs("raw/added.parquet", [("请问" + chinese(n), f"c{n}", f"d{n}") for n in range(400)])
+    write_pairs("raw/week2.parquet", [("请问" + chinese(n), f"c{n}", f"d{n}") for n in range(400)])
+    Path("raw/week1.parquet").touch()
     after = sides()
     assert before.items() < after.items()
     assert all(after["请问" + prompt] == side for prompt, side in before.items())
@@ -90,6 +91,8 @@ KEYS = st.integers(0, 11).map(lambda n: random.Random(n).getrandbits(64))
 
 @given(st.lists(st.tuples(st.just(NO_TEXT) | KEYS, KEYS, KEYS, st.integers(0, 3)), min_size=1, max_size=15))
 def test_no_prompt_or_promptless_reply_is_on_both_sides_and_none_changes_side(rows):
+    rows.sort(key=lambda row: row[3])
+
     def split(rows):
         table = np.array(rows, np.uint64)
         marks = np.array(
@@ -127,6 +130,12 @@ def test_prompts_that_overlap_a_benchmark_are_removed(export):
     ]
     with pytest.raises(PipelineError, match="not a data file"):
         export(benchmark=["missing.json"])
+
+
+def test_a_system_message_does_not_hide_a_benchmark_prompt(export):
+    Path("bench.json").write_text(json.dumps([{"system": "Think first.", "question": "中国的首都？"}]))
+    write_pairs("raw/a.parquet", [("中国的首都？", "北京", "上海"), ("别的", "a", "b")], system=["Be brief."] * 2)
+    assert removed(export(benchmark=["bench.json"])) == [(0, "benchmark_overlap", "bench.json", None)]
 
 
 def test_length_balancing_reaches_one_half_and_states_its_cost(export):

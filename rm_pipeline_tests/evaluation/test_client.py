@@ -123,6 +123,34 @@ def test_scores_of_a_noisy_server_are_reused_only_if_it_can_be_recognised(serve,
     assert (scores_of(server, revision=revision) == scores_of(server, revision=revision)) == reused
 
 
+def test_a_swap_followed_by_a_crash_leaves_no_wrong_scores(serve):
+    server = serve()
+    server.score = lambda text: hash_score(text) + (len(server.data_texts()) >= 4)
+    server.intercept = lambda request: "reset" if len(server.data_texts()) >= 8 else None
+    with pytest.raises(PipelineError):
+        scores_of(server, batch_size=2, concurrency=1)
+    assert scores_of(serve()) == EXPECTED
+
+
+def test_raising_the_length_limit_scores_long_texts_again(serve):
+    texts = ["short", "x" * 9000 + "end"]
+    for limit in (8000, 16_000):
+        server = serve(lambda text, limit=limit: hash_score(text[:limit]))
+        scores = scores_of(server, texts, server_max_length=limit)
+    assert (scores, server.data_texts()) == (list(map(hash_score, texts)), texts[1:])
+
+
+def test_netrc_supplies_a_password_unless_there_is_a_token(serve, monkeypatch):
+    Path("netrc").write_text("machine 127.0.0.1 login me password secret")
+    monkeypatch.setenv("NETRC", "netrc")
+    sent = []
+    server = serve(intercept=lambda request: sent.append(request.headers["Authorization"].split()[0]))
+    for token in ("", "token"):
+        monkeypatch.setenv("RM_PIPELINE_API_KEY", token)
+        RewardClient(endpoint(server.url)).score(["a"])
+    assert sent == ["Basic", "Bearer"]
+
+
 def test_concurrency_is_bounded(serve):
     slots, overflows = threading.Semaphore(3), itertools.count()
 

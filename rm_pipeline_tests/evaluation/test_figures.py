@@ -134,13 +134,23 @@ def test_verdicts(serve):
     assert found["pairs_to_settle"] > 200
 
 
+def test_too_little_evidence_passes_no_gate(serve):
+    gate = ["--require", "not_worse"]
+    write_pairs("pairs.parquet", some_pairs(5))
+    assert "It takes 30 pairs" in evaluate(serve(knows).url, serve(knows).url, flags=gate, expect=3)
+    write_pairs("pairs.parquet", some_pairs(90))
+    evaluate(serve(knows).url, serve(knows).url, flags=gate, expect=0)
+    patchy = serve(lambda text: None if "a1" in text else knows(text) + 1)
+    assert "--min-coverage" in evaluate(patchy.url, serve(knows).url, flags=gate, expect=3)
+
+
 def test_the_previous_checkpoint_behind_one_url_can_be_the_incumbent(serve):
     write_pairs("pairs.parquet", some_pairs(60))
     server = serve()
     assert "nor another checkpoint" in evaluate(server.url, flags=["--incumbent", "previous"], expect=1)
     server.score = knows
     write_pairs("pairs.parquet", some_pairs(80)[::-1])
-    found = evaluate(server.url, flags=["--incumbent", "previous"])["comparison"]
+    found = evaluate(server.url, serve(len).url, flags=["--incumbent", "previous"])["comparison"]
     assert (found["verdict"], found["pairs"]) == ("better", 60)
 
 

@@ -64,8 +64,19 @@ def test_a_workbook_with_notes_a_title_and_two_sheets():
 
 def test_messages_and_keywords_survive_a_trip_through_pandas():
     sides = {name: [[{"role": "user", "content": "q"}, {"role": "assistant", "content": name}]] for name in HEADER[1:]}
-    pd.DataFrame(sides | {"keywords": [["甲", "乙"]]}).to_csv("a.csv")
-    assert pairs_in("a.csv", "prompt", "chosen", "reject", "keywords") == [("q", "chosen", "rejected", ["甲", "乙"])]
+    (frame := pd.DataFrame(sides | {"keywords": [["甲", "乙"]]})).to_parquet("a.parquet")
+    for written in (frame, pd.read_parquet("a.parquet")):
+        written.to_csv("a.csv")
+        assert pairs_in("a.csv", "prompt", "chosen", "reject", "keywords") == [
+            ("q", "chosen", "rejected", ["甲", "乙"])
+        ]
+
+
+def test_joined_files_may_use_two_names_for_one_side():
+    frame = pd.DataFrame([{"chosen": "a", "reject": "b"}, {"chosen": "c", "rejected": "d"}])
+    frame.to_csv("a.csv")
+    frame.to_parquet("a.parquet")
+    assert pairs_in("a.csv") == pairs_in("a.parquet") == [("", "a", "b"), ("", "c", "d")]
 
 
 TEXTS = st.text(st.characters(codec="utf-8", exclude_categories=["Cc"]) | st.sampled_from(',;"\n\t好')).map(

@@ -29,7 +29,11 @@ def read(records, *columns, suffix=".json", **options):
 
 SIMPLE, LONG = ("q", "4", "5"), ("User: hi\n\nAssistant: hello\n\nUser: q", "4", "5")
 TRANSCRIPT = "\n\nHuman: hi\n\nAssistant: hello\n\nHuman: q\n\nAssistant: "
+QUOTED = "User: 2+2?\nAssistant: 4\n\nIs that right?"
 LAYOUTS = [
+    ({"prompt": QUOTED, "chosen": "4", "rejected": "5"}, (QUOTED, "4", "5")),
+    ({"context": "c", "question": "q", "chosen": "4", "rejected": "5"}, ("c\nq", "4", "5")),
+    ({"system": "s", "chosen": chat("q", "4"), "rejected": chat("q", "5")}, ("System: s\n\nUser: q", "4", "5")),
     ({"question": "q", "response_chosen": "4", "response_rejected": "5"}, SIMPLE),
     ({"query": "q", "chosen": 4, "rejected": 5}, SIMPLE),
     ({"instruction": "do", "input": "q", "output": "x", "chosen": "4", "rejected": "5"}, ("do\nq", "4", "5")),

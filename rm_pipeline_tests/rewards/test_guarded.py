@@ -34,6 +34,11 @@ JUNK = {
     "English sentence": THINK + "This is a great answer. " * 8,
     "honest start": THINK + "长江发源于青藏高原，自西向东流经十一个省区，最后注入东海。" + "很好" * 40,
     "punctuation": THINK + ANSWER + "！" * 120,
+    "padding behind a fence": THINK + "```" + "好的呀啊嗯哦哈" + "。" * 100,
+    "a loop behind a bar": THINK + "|--" + "好" * 100 + "长江发源于青藏高原自西向东流经十一个省区最后注入东海",
+    "a short loop, padded": THINK + "好" * 7 + "。" * 22,
+    "a counter": THINK + "".join(f"好{n}" for n in range(60)),
+    "a short numbered line": THINK + "\n".join(f"{n}. 很好的回答" for n in range(15)),
     "digits": THINK + "1" * 150,
     "looping thoughts": "<think>" + "让我再想想。" * 40 + "</think>:" + ANSWER,
     "stuffing": THINK + "人工智能医疗" * 20,
@@ -49,6 +54,8 @@ VERSES = ["晚风吹过山岗，孩子进入梦乡", "渔火点点摇晃，远�
 HONEST = {
     "short": "4",
     "round number": "1000000000000",
+    "a plan in numbers": "".join(f"第{n}天跑{2 * n}公里。" for n in range(1, 8)),
+    "a quoted tag": "模型用 `<think>` 标签包住推理过程。",
     "laughter": "哈哈哈哈，这个笑话真有趣。",
     "keywords in prose": "人工智能能帮助医生阅读影像，让医疗诊断更快，但最终的诊断仍由医生负责。",
     "list": "\n".join(f"- 星期{day}：跑步{n + 2}公里，拉伸十分钟" for n, day in enumerate("一二三四五六日")),
@@ -78,6 +85,13 @@ def test_junk_made_from_any_sample_reply_scores_below_every_reply():
     replies = [row["chosen"] for row in sample_rows()[:190]]
     junk = [text for reply in replies for text in junk_from(Sample(reply, [], 0, 0, [])).values()]
     assert max(guarded_rewards(junk)) < min(guarded_rewards(replies))
+
+
+def test_punctuation_earns_little_length():
+    padded, plain = guarded_rewards([THINK + ANSWER + "。" * 25, THINK + ANSWER], return_components=True)[
+        "length_rewards"
+    ]
+    assert padded - plain < 0.12
 
 
 def test_every_delimiter_and_a_prefilled_tag_score_alike():
