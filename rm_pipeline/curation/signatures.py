@@ -1,5 +1,8 @@
 """Per-file shards of MinHash signatures."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import xxhash
@@ -8,6 +11,7 @@ from rm_pipeline.curation.near_copies import PERMUTATIONS, signatures
 from rm_pipeline.curation.shingles import normalized
 from rm_pipeline.pairs.pair_set import SIDES
 from rm_pipeline.reading.pairs import questions
+from rm_pipeline.storage.files import arrow_batches
 
 TEXTS = ("prompt", *SIDES)
 INPUT_COLUMNS = (*TEXTS, "turns")
@@ -27,11 +31,13 @@ def sign_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
     return pa.record_batch(columns, SCHEMA)
 
 
-def as_matrix(column: pa.ChunkedArray) -> np.ndarray:
-    return np.concatenate(
-        [
-            np.frombuffer(chunk.buffers()[1], np.uint8, len(chunk) * PERMUTATIONS)
-            for chunk in column.chunks
-            if len(chunk)
-        ]
-    ).reshape(-1, PERMUTATIONS)
+def read_signatures(shards: Sequence[Path], pairs: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """A row of keys per pair, and a matrix of signatures per text. Filled batch by batch, so that none is held twice."""
+    keys = np.empty((pairs, len(TEXTS)), np.uint64)
+    matrices, start = [np.empty((pairs, PERMUTATIONS), np.uint8) for _ in TEXTS], 0
+    for batch in (batch for shard in shards for batch in arrow_batches(shard, SCHEMA.names)):
+        rows = slice(start, start := start + len(batch))
+        keys[rows] = np.column_stack([batch[f"{name}_key"] for name in TEXTS])
+        for name, matrix in zip(TEXTS, matrices, strict=True):
+            matrix[rows] = np.ndarray(matrix[rows].shape, np.uint8, batch[name].buffers()[1])
+    return keys, matrices

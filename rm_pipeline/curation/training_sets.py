@@ -15,8 +15,8 @@ from rm_pipeline.curation.near_copies import find_links
 from rm_pipeline.curation.splitting import BRIDGE, HOLDOUT, split_pairs
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.pairs.length_stats import longer_wins, signed_gaps
-from rm_pipeline.pairs.pair_set import SIDES, PairSet
-from rm_pipeline.pairs.shard_map import Derivation, map_shards
+from rm_pipeline.pairs.pair_set import PairSet
+from rm_pipeline.pairs.shard_map import Derivation, derived_shards, map_shards
 from rm_pipeline.settings import ReadingSettings, TrainingSetSettings
 from rm_pipeline.storage.hashing import file_digest
 from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace
@@ -30,14 +30,11 @@ def build_training_sets(
     def make(draft: Draft) -> Facts:
         before = pairs = PairSet.load(kept)
         job = Derivation("signatures", None, signatures.INPUT_COLUMNS, signatures.SCHEMA, holds_gil=True)
-        signed = map_shards(draft, pairs, job, lambda _: signatures.sign_batch)
-        prompts = signed["prompt_key"].to_numpy()
-        replies = np.column_stack([signed[f"{side}_key"].to_numpy() for side in SIDES])
-        texts = [signatures.as_matrix(signed[name]) for name in signatures.TEXTS]
-        del signed
+        shards = derived_shards(draft, pairs, job, lambda _: signatures.sign_batch)
+        keys, texts = signatures.read_signatures(shards, len(pairs))
 
         # Over all pairs read, so that a moved cutoff cannot move a pair to the other side.
-        sides = split_pairs(prompts, replies, texts[0], pairs.file_numbers, settings.holdout)
+        sides = split_pairs(keys[:, 0], keys[:, 1:], texts[0], pairs.file_numbers, settings.holdout)
         overlap = _benchmark_overlap(draft, pairs, benchmarks, reading)
         pairs = pairs.dropping(overlap.is_valid().to_numpy(), "benchmark_overlap").dropping(
             sides == BRIDGE, "bridges_split"

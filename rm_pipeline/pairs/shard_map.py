@@ -31,6 +31,12 @@ class Derivation:
 
 
 def map_shards(draft: Draft, pairs: PairSet, job: Derivation, function_for: Callable[[int], BatchFunction]) -> pa.Table:
+    return pa.concat_tables(map(read_arrow, derived_shards(draft, pairs, job, function_for)))
+
+
+def derived_shards(
+    draft: Draft, pairs: PairSet, job: Derivation, function_for: Callable[[int], BatchFunction]
+) -> list[Path]:
     """`function_for` is given the bytes of new input, and is not called if there are none."""
     targets = [(shard, *draft.shard(job.kind, [shard.name, job.key])) for shard in pairs.shards]
     missing = {draft.cache / target: draft.cache / shard.name for shard, target, is_missing in targets if is_missing}
@@ -54,7 +60,7 @@ def map_shards(draft: Draft, pairs: PairSet, job: Derivation, function_for: Call
 
             for target, some in tasks.items():
                 write_arrow(target, job.schema, next_batches(len(some)))
-    return pa.concat_tables(read_arrow(draft.cache / target) for _, target, _ in targets)
+    return [draft.cache / target for _, target, _ in targets]
 
 
 def map_with_counter(
