@@ -32,7 +32,7 @@ def sign_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def read_signatures(shards: Sequence[Path], pairs: int) -> tuple[np.ndarray, list[np.ndarray]]:
-    """A row of keys per pair, and a matrix of signatures per text. Filled batch by batch, so that none is held twice."""
+    """A row of keys per pair, and a matrix of signatures per text. Filled by batch, so that none is held twice."""
     keys = np.empty((pairs, len(TEXTS)), np.uint64)
     matrices, start = [np.empty((pairs, PERMUTATIONS), np.uint8) for _ in TEXTS], 0
     for batch in (batch for shard in shards for batch in arrow_batches(shard, SCHEMA.names)):

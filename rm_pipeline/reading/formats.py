@@ -128,10 +128,14 @@ def _json_records(file: TextIO) -> Iterator[Any]:
         yield from (_parse_json(line, number) for number, line in chain(head, lines))
     elif opening:
         file.seek(0)
-        pieces = list(islice(iter(lambda: file.read(10**6), ""), MAX_UNSTREAMED_BYTES // 10**6 + 1))
-        if len(pieces) * 10**6 > MAX_UNSTREAMED_BYTES:
-            raise Unreadable(f"it is one JSON value of over {MAX_UNSTREAMED_BYTES:,} characters. Save it as JSON Lines")
-        document = _parse_json("".join(pieces))
+        # As UTF-8: one emoji would make a Python text of the whole file four bytes a character.
+        content = bytearray()
+        while piece := file.read(1 << 20):
+            content += piece.encode()
+            if len(content) > MAX_UNSTREAMED_BYTES:
+                raise Unreadable(f"it is one JSON value of over {MAX_UNSTREAMED_BYTES:,} bytes. Save it as JSON Lines")
+        document = _parse_json(content)
+        del content
         if isinstance(document, dict):
             wrapped = [
                 value for value in document.values() if isinstance(value, list) and value and isinstance(value[0], dict)
@@ -141,7 +145,7 @@ def _json_records(file: TextIO) -> Iterator[Any]:
         yield from document if isinstance(document, list) else [document]
 
 
-def _parse_json(text: str, line: int | None = None) -> Any:
+def _parse_json(text: str | bytearray, line: int | None = None) -> Any:
     try:
         return from_json(text, cache_strings="keys")
     except ValueError as error:
