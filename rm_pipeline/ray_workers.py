@@ -20,6 +20,7 @@ from rm_pipeline.storage.hashing import code_version
 from rm_pipeline.workers import Workers
 
 RETRIES = 5
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 @contextmanager
@@ -31,11 +32,14 @@ def connected(address: str) -> Iterator[Workers]:
     try:
         if address != "auto":  # Ray itself would keep trying for minutes.
             place = urlsplit(address if "://" in address else f"//{address}")
-            socket.create_connection((place.hostname, int(place.port or 0)), timeout=10).close()
+            # Ray replaces a loopback address with the one that it takes for this node's.
+            host = ray.util.get_node_ip_address() if place.hostname in LOOPBACK else place.hostname
+            socket.create_connection((host, int(place.port or 0)), timeout=10).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise PipelineError(
-            f"Cannot join the Ray cluster at {address}: {brief(error, 160)}. Start it, or run without --ray-address."
+            f"Cannot join the Ray cluster at {address}: {brief(error, 160)}. Start it, or run without --ray-address. "
+            "For one that listens on loopback only, set RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0."
         ) from None
     try:
         yield RayWorkers()

@@ -10,6 +10,8 @@ from rm_pipeline_tests.support import FakeServer, sample_rows
 
 # Test workers already fill the cores, and contending torch threads spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Keeps Ray on loopback. It reads this when it is first imported, which other libraries may do.
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_UPDATE_DOWNLOAD_COUNTS"] = "0"
 

@@ -15,7 +15,6 @@ from rm_pipeline_tests.support import ROOT, background, free_port, invoke, outpu
 @pytest.fixture
 def cluster(monkeypatch):
     pytest.importorskip("ray")
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
