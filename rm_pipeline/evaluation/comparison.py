@@ -32,6 +32,8 @@ class Comparison:
     facts: Facts
     regressed: pa.Table
     review: pa.Table
+    # The incumbent, if it came from the history and so is not among the models served.
+    recalled: list[Evaluation]
 
 
 def choose_incumbent(
@@ -83,6 +85,7 @@ def compare(models: Sequence[Evaluation], incumbent: Evaluation | None, pairs: P
         facts | {"sentence": _sentence(facts)},
         _listing(pairs, regressed[np.argsort(candidate.delta[regressed], kind="stable")], margins),
         _listing(pairs, doubted, {f"{judge.name}_delta": judge.delta for judge in judges}),
+        [incumbent] if incumbent and not any(incumbent is model for model in models) else [],
     )
 
 

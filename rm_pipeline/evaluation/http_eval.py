@@ -69,8 +69,7 @@ def compare_models(workspace: Workspace, evaluated: Result, wanted: str | None) 
         write_json(draft.output("model_comparison.json"), comparison.facts)
         write_parquet(draft.output(REGRESSED), comparison.regressed)
         write_parquet(draft.output(REVIEW), comparison.review)
-        recalled = [incumbent.summary] if incumbent and not any(incumbent is model for model in models) else []
-        return comparison.facts | {"recalled": recalled}
+        return comparison.facts | {"recalled": [model.summary for model in comparison.recalled]}
 
     return workspace.build(
         "model_comparison", [evaluated], incumbent and [incumbent.name, array_digest(incumbent.scores)], make

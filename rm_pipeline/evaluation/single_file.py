@@ -84,8 +84,9 @@ def evaluate_file(data: Path, keys: dict[str, str], csv: Path, settings: Setting
         write_parquet(path.with_suffix(".parquet"), side_by_side(pairs.origins(), scored))
     write_parquet(beside(csv, REGRESSED), comparison.regressed)
     write_parquet(beside(csv, REVIEW), comparison.review)
-    recalled = [incumbent] if incumbent and not any(incumbent is model for model in models) else []
-    return FileEvaluation(models + recalled, len(models), comparison, sum(map(len, read.values())) - len(pairs))
+    return FileEvaluation(
+        models + comparison.recalled, len(models), comparison, sum(map(len, read.values())) - len(pairs)
+    )
 
 
 def _check_paths(data: Path, csv: Path, endpoints: Sequence[Endpoint]) -> None:

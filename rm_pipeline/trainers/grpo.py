@@ -6,18 +6,14 @@ from typing import Any
 from rm_pipeline.rewards.api import REWARDS, rewards_named
 from rm_pipeline.rewards.arguments import split_keywords
 from rm_pipeline.rewards.formula import PARTS
-from rm_pipeline.trainers import configured_settings
+from rm_pipeline.trainers import settings_with
 
 
 def trl_reward(name: str = "guarded", **settings: Any) -> "TrlReward":
     """`name` is guarded or rules. Keywords and bounds come from the dataset's keywords, min_len and max_len columns."""
-    from rm_pipeline.settings import RewardSettings
-
     if name not in REWARDS:
         raise ValueError(f"There is no reward named {name!r}. Choose {' or '.join(REWARDS)}.")
-    return TrlReward(
-        name, RewardSettings(**configured_settings().model_dump(include=set(RewardSettings.model_fields)) | settings)
-    )
+    return TrlReward(name, settings_with(settings))
 
 
 class TrlReward:

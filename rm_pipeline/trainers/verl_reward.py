@@ -5,7 +5,7 @@ from typing import Any
 
 from rm_pipeline.rewards.queries import label_fields, score_queries
 from rm_pipeline.settings import RewardSettings
-from rm_pipeline.trainers import configured_settings
+from rm_pipeline.trainers import settings_with
 
 
 def compute_score(
@@ -18,10 +18,7 @@ def compute_score(
         rows = [solution_str], [ground_truth], [extra_info]
     texts, labels = list(rows[0]), list(map(_label, *rows[1:]))
 
-    names = set(RewardSettings.model_fields)
-    settings = RewardSettings(
-        **configured_settings().model_dump(include=names) | {n: options[n] for n in names & options.keys()}
-    )
+    settings = settings_with({name: value for name, value in options.items() if name in RewardSettings.model_fields})
     scores = score_queries(options.get("reward", "rules"), texts, [None] * len(texts), labels, settings)
     keys = [name.removesuffix("s") if name != "rewards" else "score" for name in scores]
     results = [dict(zip(keys, values, strict=True)) for values in zip(*scores.values(), strict=True)]
