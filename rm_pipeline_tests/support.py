@@ -96,7 +96,7 @@ def prepare(tokenizer, raw="raw", out="out", **chosen):
     listing = list_raw_files(workspace, settings.raw_folder)
     cleaned = clean_pairs(workspace, settings.raw_folder, listing, settings, settings, counter)
     kept = filter_pairs(workspace, measure_lengths(workspace, cleaned, settings, counter))
-    publish(workspace, settings.raw_folder)
+    publish(workspace, settings.raw_folder, print)
     workspace.prune()
     return workspace, kept
 

@@ -54,10 +54,14 @@ def command(
     doubts = list(filter(None, find_doubts(summaries[: found.served], settings.min_coverage).values()))
     if report:
         from rm_pipeline.report.page import write_page
+        from rm_pipeline.storage.own_files import OwnFiles
 
         comparison = found.comparison
-        write_page(report, data_path.name, summaries, comparison.facts, comparison.regressed, comparison.review, doubts)
+        examples = comparison.regressed, comparison.review
+        with OwnFiles(report.parent, found.notes.append).replacing(report.name) as scratch:
+            write_page(scratch, data_path.name, summaries, comparison.facts, *examples, doubts)
     if print_each:
         click.echo("\n".join(per_pair_lines(found.models[0].scores.tolist())))
-    click.echo(eval_summary(summaries, found.comparison.facts, doubts, found.without_winner, save_csv, report))
+    warnings = doubts + found.notes
+    click.echo(eval_summary(summaries, found.comparison.facts, warnings, found.without_winner, save_csv, report))
     enforce(found.comparison.facts, settings)

@@ -18,7 +18,7 @@ def companions(csv: Path) -> list[Path]:
 
 
 def is_result(csv: Path) -> bool:
-    """Whether an evaluation wrote the files of this name."""
+    """Whether an evaluation wrote the files of this name. Version 1 kept no checksums, so its JSON has to tell."""
     path = beside(csv, "json")
     summary = read_json(path) if path.is_file() and path.stat().st_size < 50 << 20 else None
     return isinstance(summary, dict) and {"accuracy", "model", "unscored"} <= summary.keys()

@@ -1,12 +1,13 @@
 """Writes per-pair scores for programs and for spreadsheets."""
 
+import re
 from pathlib import Path
 
 import pyarrow as pa
 
 from rm_pipeline.storage.files import atomic_path
 
-FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
+FORMULA_START = re.compile(r"[\t\r]|\s*[-=+@]")
 
 
 def write_csv(path: Path, table: pa.Table) -> None:
@@ -17,8 +18,9 @@ def write_csv(path: Path, table: pa.Table) -> None:
     for name in frame.select_dtypes(exclude=["number", "bool", "datetime"]):
         frame[name] = frame[name].map(_as_text)
     with atomic_path(path) as scratch:
-        frame.rename(columns=_as_text).to_csv(scratch, index=False)
+        # The csv module quotes only for the characters of its own line end, and a bare CR would start a row.
+        frame.rename(columns=_as_text).to_csv(scratch, index=False, lineterminator="\r\n")
 
 
 def _as_text(value: object) -> object:
-    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_START) else value
+    return f"'{value}" if isinstance(value, str) and FORMULA_START.match(value) else value

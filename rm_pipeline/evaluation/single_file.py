@@ -1,9 +1,10 @@
 """Evaluates the pairs of one file as they are, without cleaning or filtering."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +31,7 @@ from rm_pipeline.reading.pairs import PAIR_SCHEMA, read_pairs
 from rm_pipeline.settings import Settings
 from rm_pipeline.storage.files import side_by_side, write_json, write_parquet
 from rm_pipeline.storage.hashing import text_hashes
+from rm_pipeline.storage.own_files import OwnFiles
 from rm_pipeline.storage.workspace import CACHE_FOLDER
 
 
@@ -40,6 +42,8 @@ class FileEvaluation:
     served: int
     comparison: Comparison
     without_winner: int
+    # The copies kept of earlier results that had been changed.
+    notes: list[str]
 
 
 def evaluate_file(data: Path, keys: dict[str, str], csv: Path, settings: Settings) -> FileEvaluation:
@@ -75,29 +79,45 @@ def evaluate_file(data: Path, keys: dict[str, str], csv: Path, settings: Setting
     incumbent = choose_incumbent(models, settings.incumbent, past, pairs)
     comparison = compare(models, incumbent, pairs)
 
+    notes: list[str] = []
+    _write_results(OwnFiles(csv.parent, notes.append), csv, models, comparison, pairs, rows)
+    without_winner = sum(map(len, read.values())) - len(pairs)
+    return FileEvaluation(models + comparison.recalled, len(models), comparison, without_winner, notes)
+
+
+def _write_results(
+    own: OwnFiles, csv: Path, models: list[Evaluation], comparison: Comparison, pairs: PairsToScore, rows: pa.Table
+) -> None:
+    def write(path: Path, writer: Callable[[Path, Any], None], content: Any) -> None:
+        with own.replacing(path.name) as scratch:
+            writer(scratch, content)
+
     for model in models:
         path = csv if model is models[0] else beside(csv, f"{model.name}.csv")
         scored = side_by_side(rows, score_columns(model.scores))
-        # First, because it marks the others as ours.
-        write_json(path.with_suffix(".json"), model.summary | ({"comparison": comparison.facts} if path is csv else {}))
-        write_csv(path, scored)
-        write_parquet(path.with_suffix(".parquet"), side_by_side(pairs.origins(), scored))
-    write_parquet(beside(csv, REGRESSED), comparison.regressed)
-    write_parquet(beside(csv, REVIEW), comparison.review)
-    return FileEvaluation(
-        models + comparison.recalled, len(models), comparison, sum(map(len, read.values())) - len(pairs)
-    )
+        summary = model.summary | ({"comparison": comparison.facts} if path is csv else {})
+        write(beside(path, "json"), write_json, summary)
+        write(path, write_csv, scored)
+        write(beside(path, "parquet"), write_parquet, side_by_side(pairs.origins(), scored))
+    write(beside(csv, REGRESSED), write_parquet, comparison.regressed)
+    write(beside(csv, REVIEW), write_parquet, comparison.review)
 
 
 def _check_paths(data: Path, csv: Path, endpoints: Sequence[Endpoint]) -> None:
+    """Before any score is paid for."""
     if csv.is_dir() or csv.suffix in (".json", ".parquet"):
         raise PipelineError(f"--save_csv {csv} is not a name for a CSV file. Give one that ends in .csv.")
     if data.is_dir() and csv.resolve().is_relative_to(data.resolve()):
         raise PipelineError(f"The results would be written among the files in {data}. Give --save_csv another folder.")
+    own = OwnFiles(csv.parent)
     for table in (csv, *(beside(csv, f"{endpoint.name}.csv") for endpoint in endpoints[1:])):
-        foreign = [] if is_result(table) else [path for path in companions(table) if path.exists()]
-        if foreign := foreign + [path for path in (table, *companions(table)) if path.resolve() == data.resolve()]:
-            raise PipelineError(f"The results would overwrite {foreign[0]}. Give --save_csv another name.")
+        for path in (table, *companions(table)):
+            is_foreign = path.exists() and not own.wrote(path.name) and not is_result(table)
+            if is_foreign or path.resolve() == data.resolve():
+                raise PipelineError(
+                    f"The results would overwrite {path}, which is not an earlier result. "
+                    "Give --save_csv another name, or move that file."
+                )
 
 
 def _pairs_to_score(files: dict[str, pa.Table], tokenizer: Tokenizer | None) -> PairsToScore:

@@ -17,12 +17,14 @@ from rm_pipeline.models.embedder import Embedder
 from rm_pipeline.models.hub import embedder_name
 from rm_pipeline.models.tokenizer import Tokenizer
 from rm_pipeline.orchestration.instance import marked_alive
+from rm_pipeline.pairs.raw_files import find_files
 from rm_pipeline.sample import write_sample
-from rm_pipeline.storage.publishing import read_manifest
+from rm_pipeline.storage.own_files import COPIES_FOLDER
+from rm_pipeline.storage.publishing import add_missing_checksums, read_manifest
 from rm_pipeline.storage.workspace import Workspace
 from rm_pipeline.workers import Workers
 
-RESULT_FOLDERS = {"training_sets", "data_audit", "baseline_model", "other_models", "history", "outdated"}
+RESULT_FOLDERS = {"training_sets", "data_audit", "baseline_model", "other_models", "history", "outdated", COPIES_FOLDER}
 
 
 class StorageResource(dg.ConfigurableResource, settings.StorageSettings, settings.ReadingSettings):
@@ -34,10 +36,9 @@ class StorageResource(dg.ConfigurableResource, settings.StorageSettings, setting
             yield self
             return
         self._prepare_folders()
-        with (
-            marked_alive(context.instance, context.run.run_id),
-            Workspace(self.out_folder).locked(context.log.critical),
-        ):
+        workspace = Workspace(self.out_folder)
+        with marked_alive(context.instance, context.run.run_id), workspace.locked(context.log.critical):
+            add_missing_checksums(workspace)
             yield self
 
     def _prepare_folders(self) -> None:
@@ -48,6 +49,11 @@ class StorageResource(dg.ConfigurableResource, settings.StorageSettings, setting
             raise PipelineError(f"{raw} is not a folder. Point --raw at the folder that holds your files.")
         if raw.is_relative_to(out) and (raw == out or raw.relative_to(out).parts[0] in RESULT_FOLDERS):
             raise PipelineError(f"Results would be written among the raw files in {raw}. Choose another --out.")
+        if out.is_relative_to(raw) and out.is_dir() and (among := find_files(out, self.ignore)[0]):
+            raise PipelineError(
+                f"{out} is inside the raw folder and holds {among[0]}, which is not a result. "
+                "Choose another --out, or move that file."
+            )
         other = read_manifest(out).get("raw", str(raw))
         if self.out is None and other != str(raw):
             raise PipelineError(

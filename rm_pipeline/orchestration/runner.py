@@ -1,5 +1,6 @@
 """Runs the job in this process, on the instance that the UI shows."""
 
+import logging
 from dataclasses import dataclass
 
 import dagster as dg
@@ -30,15 +31,18 @@ def run_pipeline(settings: Settings, until: str | None) -> Outcome:
             asset_selection=sorted(selection.resolve(job.asset_layer.asset_graph)) if until else None,
             raise_on_error=False,
         )
+        logged = instance.all_logs(result.run_id)
+    notes = [entry.user_message for entry in logged if entry.level == logging.WARNING and not entry.dagster_event]
     failed_checks = [check for check in result.get_asset_check_evaluations() if not check.passed]
     if not result.success:
         blocking = [check.description for check in failed_checks if check.blocking]
-        raise PipelineError(blocking[0]) if blocking else _failure(result)
+        failure = PipelineError(blocking[0]) if blocking else _failure(result)
+        raise PipelineError("\n".join([str(failure), *notes])) if isinstance(failure, PipelineError) else failure
     assets = [
         event.asset_key.to_user_string() for event in result.get_asset_materialization_events() if event.asset_key
     ]
     facts = {done.name: done.facts for done in Workspace(settings.out_folder).results() if done.name in assets}
-    return Outcome(facts, [check.description or check.check_name for check in failed_checks])
+    return Outcome(facts, [check.description or check.check_name for check in failed_checks] + notes)
 
 
 def _failure(result: dg.ExecuteInProcessResult) -> BaseException:

@@ -31,7 +31,7 @@ class Step:
         if any(not check.passed and check.check_name in blocking for check in checks):
             self.workspace.discard(result.name)
         elif self._is_last():
-            publish(self.workspace, self.storage.raw_folder)
+            publish(self.workspace, self.storage.raw_folder, self.context.log.warning)
             self.workspace.prune()
         paths = {name: dg.MetadataValue.path(self.workspace.out / name) for name in result.outputs}
         if result.shards:
@@ -65,6 +65,6 @@ def step(
     except (PipelineError, OSError) as error:
         # What did get finished is still of use, as long as it replaces nothing.
         with suppress(PipelineError, OSError):
-            publish(workspace, storage.raw_folder, replace=False)
+            publish(workspace, storage.raw_folder, context.log.warning, replace=False)
         message = disk_problem(error, workspace.out) if isinstance(error, OSError) else str(error)
         raise dg.Failure(message, allow_retries=False) from None

@@ -5,35 +5,33 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.evaluation.result_files import HISTORY_FOLDER, results_among
+from rm_pipeline.pairs.result_names import results_in
 from rm_pipeline.parallel import ordered_map
 from rm_pipeline.reading.columns import matches
 from rm_pipeline.reading.formats import READERS, format_of
-from rm_pipeline.storage.files import read_json
 from rm_pipeline.storage.hashing import digest, file_digest
-from rm_pipeline.storage.publishing import MANIFEST, read_manifest
-from rm_pipeline.storage.workspace import CACHE_FOLDER, Result, Workspace, stamp
+from rm_pipeline.storage.own_files import COPIES_FOLDER
+from rm_pipeline.storage.publishing import read_manifest
+from rm_pipeline.storage.workspace import Result, Workspace, stamp
 
-# Hidden files, Excel's lock files, and what macOS leaves in archives.
-UNLISTED = (".", "~$", "__MACOSX")
+# Hidden files, Excel's lock files, what macOS leaves in archives, and the copies that we keep of changed results.
+UNLISTED = (".", "~$", "__MACOSX", COPIES_FOLDER)
 DELIVERY_NANOSECONDS = 3600 * 10**9
 
 
 def find_files(raw: Path, ignore: Sequence[str] = ()) -> tuple[list[str], list[str]]:
     """The paths of the data files inside `raw`, in the order they are read, and of the other files."""
-    names, visited = [], set()
+    names: list[str] = []
+    visited, results = set(), set()
     for folder, subfolders, files in os.walk(raw, onerror=_fail, followlinks=True):
-        # Our own results may lie inside the raw folder, and links may lead in circles.
-        holds_results = Path(folder) != raw and _is_output_folder(Path(folder))
-        if (real := os.path.realpath(folder)) in visited or holds_results:
+        if (real := os.path.realpath(folder)) in visited:  # Links may lead in circles.
             subfolders.clear()
             continue
         visited.add(real)
-        if HISTORY_FOLDER in subfolders:
-            subfolders.remove(HISTORY_FOLDER)
-            files = list(set(files) - results_among(Path(folder), files))
+        results |= results_in(Path(folder), subfolders, files)
         subfolders[:] = sorted(name for name in subfolders if not name.startswith(UNLISTED))
-        names += [Path(folder, name).relative_to(raw).as_posix() for name in files if not name.startswith(UNLISTED)]
+        paths = (Path(folder, name) for name in files if not name.startswith(UNLISTED))
+        names += [path.relative_to(raw).as_posix() for path in paths if path not in results]
     if garbled := [name for name in names if name != name.encode(errors="replace").decode() and format_of(name)]:
         raise PipelineError(f"The name of {garbled[0]!a} in {raw} is not UTF-8. Rename it.")
     data = {name for name in names if format_of(name) and not matches(name, ignore)}
@@ -82,13 +80,6 @@ def newest_files(listing: Result) -> list[str]:
     since = max(modified) - DELIVERY_NANOSECONDS
     recent = [name for name, time in zip(names, modified, strict=True) if time > since]
     return recent if len(recent) < len(names) else [max(zip(modified, names, strict=True))[1]]
-
-
-def _is_output_folder(folder: Path) -> bool:
-    manifest = read_json(folder / MANIFEST)
-    return (folder / CACHE_FOLDER / "lock").exists() or (
-        isinstance(manifest, dict) and {"complete", "assets"} <= set(manifest)
-    )
 
 
 def _list(raw: Path, ignore: Sequence[str]) -> tuple[list[dict], list[str], list[list[int]]]:

@@ -28,6 +28,12 @@ def atomic_path(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def remove_scratch_files(folder: Path) -> None:
+    """What `atomic_path` left when its process was killed. Other programs' partial files have other names."""
+    for leftover in folder.glob(f".{'[0-9a-f]' * 32}{PARTIAL_SUFFIX}"):
+        leftover.unlink()
+
+
 def write_json(path: Path, value: Any) -> None:
     with atomic_path(path) as scratch:
         scratch.write_text(json.dumps(value, ensure_ascii=False, indent=2, allow_nan=False) + "\n", encoding="utf-8")

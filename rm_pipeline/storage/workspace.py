@@ -11,7 +11,7 @@ import pyarrow as pa
 from filelock import FileLock, Timeout
 
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.storage.files import PARTIAL_SUFFIX, is_whole_arrow, read_json, write_json
+from rm_pipeline.storage.files import is_whole_arrow, read_json, remove_scratch_files, write_json
 from rm_pipeline.storage.hashing import code_version, digest
 from rm_pipeline.workers import Workers
 
@@ -46,6 +46,9 @@ class Result:
 
     def output(self, name: str) -> Path:
         return self.folder / OUTPUTS / name
+
+    def stamp_of(self, output: str) -> list[int]:
+        return self.files[f"{OUTPUTS}/{output}"]
 
     def is_intact(self) -> bool:
         try:
@@ -182,9 +185,8 @@ class Workspace:
         in_use = {result.folder for result in results} | {self.cache / "tokenizers" / code_version()}
         for folder in {*self.cache.glob("results/*/"), *self.cache.glob("tokenizers/*/")} - in_use:
             shutil.rmtree(folder)
-        for pattern in ("results", "scores", "tokenizers/*"):
-            for leftover in self.cache.glob(f"{pattern}/.*{PARTIAL_SUFFIX}"):
-                leftover.unlink()
+        for folder in (self.cache / "results", self.cache / "scores", *self.cache.glob("tokenizers/*/")):
+            remove_scratch_files(folder)
         for shard in set(self.cache.glob("shards/*/*")) - {self.cache / s for result in results for s in result.shards}:
             shard.unlink()
 
