@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run ui test faults lint benchmark
+.PHONY: run ui test test-slow faults lint benchmark
 
 run: .venv/installed
 	@$(BIN)/rm-pipeline run $(ARGS)
@@ -11,7 +11,10 @@ ui: .venv/installed
 	@$(BIN)/rm-pipeline ui $(ARGS)
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m slow $(ARGS)
 
 faults: .venv/installed-dev
 	RM_PIPELINE_TEST_KILLS=50 $(BIN)/pytest rm_pipeline_tests/test_faults.py $(ARGS)

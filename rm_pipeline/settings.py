@@ -22,7 +22,12 @@ ASSET_NAMES = (
 API_KEY_VARIABLE = "RM_PIPELINE_API_KEY"
 SAMPLE_FOLDER = "data/sample"
 DEFAULT_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+DEFAULT_SEPARATOR = "\n"
+DEFAULT_SERVE_MAX_LENGTH = 2048
 ESCAPE = re.compile(r"\\(?:[\\'\"abfnrtv]|[0-7]{1,3}|x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5})")
+
+View = Literal["reply_only", "with_prompt"]
+Render = Literal["plain", "eos", "eos_unspaced", "chat", "chat_eos", "chat_no_eos"]
 
 
 class SettingsGroup(BaseModel):
@@ -100,11 +105,17 @@ class TrainingSetSettings(SettingsGroup):
 
 
 class TextSettings(SettingsGroup):
-    sep: str = Field("\\n", description="Text between prompt and reply. \\n and \\t stand for a newline and a tab.")
+    sep: str | None = Field(
+        None,
+        description="Text between prompt and reply. \\n and \\t stand for a newline and a tab. "
+        "Default: a newline or, in evaluation, what the model was trained with.",
+    )
 
     @property
     def separator(self) -> str:
         """Each escape is decoded by itself: decoding the whole text would garble Chinese."""
+        if self.sep is None:
+            return DEFAULT_SEPARATOR
         return ESCAPE.sub(lambda match: match[0].encode().decode("unicode_escape"), self.sep)
 
 
@@ -150,10 +161,10 @@ class ConnectionSettings(SettingsGroup):
     protocol: Literal["openrlhf", "vllm", "vllm_pooling", "sglang", "tei"] = Field(
         "openrlhf", description="What the server speaks."
     )
-    render: Literal["auto", "plain", "eos", "eos_unspaced", "chat"] = Field(
+    render: Literal["auto", Render] = Field(
         "auto",
-        description="How a text is finished: as it is, with a space and EOS as OpenRLHF trains, with EOS alone as TRL "
-        "trains, or by the chat template. auto is eos for an OpenRLHF server whose tokenizer is named.",
+        description="How a text is finished: as it is, with an end token, or by the chat template. "
+        "auto finds what each model was trained on.",
     )
     model_tokenizer: str | None = Field(
         None, description="The served model's tokenizer. Default: the tokenizer setting."
@@ -161,6 +172,9 @@ class ConnectionSettings(SettingsGroup):
     server_max_length: int = Field(2048, ge=8, description="The server's limit for one text, in tokens.")
     revision: str | None = Field(
         None, description="Your name for the checkpoint. It lets the scores of an unrepeatable server be reused."
+    )
+    spot_checks: int = Field(
+        300, ge=1, description="Texts behind the verdict that are drawn on each run, to check their saved scores."
     )
     token_env: str = Field(API_KEY_VARIABLE, description="The environment variable that holds the bearer token.")
     batch_size: int = Field(64, ge=1, description="Most texts in one request.")
@@ -179,7 +193,13 @@ class EndpointSettings(ConnectionSettings):
 
 
 class EvaluationSettings(SettingsGroup):
-    view: Literal["reply_only", "with_prompt"] = Field("reply_only", description="Whether the prompt is sent too.")
+    view: Literal["auto", View] = Field(
+        "auto", description="Whether the prompt is sent too. auto finds what each model was trained on."
+    )
+    judge_on: Literal["holdout", "all"] = Field(
+        "holdout", description="The pairs behind the verdict. Choose all only if no model was trained on any of them."
+    )
+    score_train: bool = Field(True, description="Also score the pairs outside the holdout, which shows memorising.")
     prompt_ablation: bool = Field(False, description="Also score with the real prompt, with none and with another.")
     min_coverage: float = Field(0.99, ge=0, le=1, description="Warn when a smaller share of the pairs gets scored.")
     incumbent: str | None = Field(
@@ -190,10 +210,18 @@ class EvaluationSettings(SettingsGroup):
     require: Literal["nothing", "not_worse", "better"] = Field(
         "nothing", description="The verdict without which the command exits with status 3."
     )
+    margin: float = Field(
+        0.02, ge=0, lt=1, description="The loss of accuracy that not_worse must rule out. 0.02 is two points."
+    )
 
 
 class ServingSettings(SettingsGroup):
-    serve_max_length: int = Field(2048, ge=8, description="Tokens of a text that a served model reads, at most.")
+    serve_max_length: int | None = Field(
+        None,
+        ge=8,
+        description="Tokens of a text that a served model reads, at most. "
+        "Default: 2,048, or the limit in its rm_pipeline.json if that is higher.",
+    )
     batch_tokens: int | None = Field(
         None, ge=1, description="Tokens in one forward pass, padding included. Default: 2,048 on a CPU, else 32,768."
     )

@@ -19,9 +19,9 @@ CONFIG_VARIABLE = ENV_PREFIX + "CONFIG"
 DEFAULT_FILE = Path("rm-pipeline.toml")
 
 
-def load_settings(config: str | None = None, defaults: dict[str, Any] | None = None, **flags: Any) -> Settings:
+def load_settings(config: str | None = None, **flags: Any) -> Settings:
     path = config or os.environ.get(CONFIG_VARIABLE) or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
-    given = {name: (value, name) for name, value in (defaults or {}).items()}
+    given: dict[str, tuple[Any, str]] = {}
     for name, value in _read_file(Path(path)).items() if path else ():
         given[name.replace("-", "_")] = value, f"{name} in {path}"
     for variable, text in os.environ.items():

@@ -30,6 +30,7 @@ from rm_pipeline_tests.support import (
     write_pairs,
 )
 
+pytestmark = pytest.mark.slow
 KILLS = int(os.environ.get("RM_PIPELINE_TEST_KILLS", "3"))
 
 

@@ -11,6 +11,8 @@ import pytest
 from rm_pipeline.reading import formats
 from rm_pipeline_tests.support import ROOT, background, free_port, invoke, outputs_of, some_pairs, wait_for, write_pairs
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def cluster(monkeypatch):

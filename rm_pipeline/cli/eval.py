@@ -9,7 +9,8 @@ from rm_pipeline.errors import PipelineError
 
 @click.command(
     "eval",
-    epilog="Here --server-url is required, there is no baseline, and lengths are in characters without --tokenizer.",
+    epilog="Here --server-url is required, there is no baseline, and lengths are in characters without --tokenizer. "
+    "A URL is sent the prompt and the reply joined as they are, unless you give --view, --render or --sep.",
 )
 @click.option(*spellings("data_path"), required=True, type=Path, help="File or folder of pairs, as run reads them.")
 @click.option(*spellings("prompt_key"), help="Prompt column. Default: found by its name.")
@@ -27,9 +28,6 @@ from rm_pipeline.errors import PipelineError
     declared.ServingSettings,
     declared.DeviceSettings,
     without=["ignore"],
-    view="with_prompt",
-    sep="",
-    render="plain",
 )
 def command(
     settings: declared.Settings,

@@ -15,7 +15,7 @@ def spellings(name: str) -> list[str]:
     return list(dict.fromkeys(["--" + name.replace("_", "-"), "--" + name]))
 
 
-def with_settings(*groups: type[SettingsGroup], without: Collection[str] = (), **defaults: Any) -> Callable:
+def with_settings(*groups: type[SettingsGroup], without: Collection[str] = ()) -> Callable:
     """Adds a flag for each setting of the groups, and passes the command the loaded `settings`."""
     fields = {name: field for group in groups for name, field in group.model_fields.items() if name not in without}
 
@@ -23,10 +23,10 @@ def with_settings(*groups: type[SettingsGroup], without: Collection[str] = (), *
         @wraps(function)
         def command(config: str | None, **arguments: Any) -> Any:
             flags = {name: value for name in fields if (value := arguments.pop(name)) not in (None, ())}
-            return function(load_settings(config, defaults, **flags), **arguments)
+            return function(load_settings(config, **flags), **arguments)
 
         for name, field in reversed(fields.items()):
-            _option(name, field, defaults.get(name, field.default))(command)
+            _option(name, field)(command)
         return click.option("--config", metavar="FILE", help="Settings file. Default: rm-pipeline.toml, if present.")(
             command
         )
@@ -34,7 +34,8 @@ def with_settings(*groups: type[SettingsGroup], without: Collection[str] = (), *
     return decorate
 
 
-def _option(name: str, field: FieldInfo, default: Any) -> Callable:
+def _option(name: str, field: FieldInfo) -> Callable:
+    default = field.default
     shown = ",".join(map(str, default)) if isinstance(default, list) else default
     options: dict[str, Any] = {"help": field.description + (f" Default: {shown}" if shown not in (None, "") else "")}  # type: ignore[operator]
     flags = spellings(name)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from rm_pipeline.evaluation.verdict import count_of, unmet_requirement
 from rm_pipeline.settings import SAMPLE_FOLDER, Settings
 from rm_pipeline.storage.workspace import Facts
 
@@ -23,11 +24,12 @@ def run_summary(settings: Settings, facts: dict[str, Facts], warnings: Sequence[
         lines.append(("Junk", "beats up to {:.0%} of real replies by the formula, {:.0%} when guarded".format(*worst)))
     for model in facts.get("http_eval", {}).get("models", ()):
         lines += _model_lines(model)
-    verdict = facts.get("model_comparison", {}).get("sentence")
-    lines += [("Warning", warning) for warning in warnings if not (verdict and verdict in warning)]
+    comparison = facts.get("model_comparison", {})
+    verdict = comparison.get("sentence", "")
+    lines += [("Warning", text) for text in warnings if not (verdict and (verdict in text or text in verdict))]
     lines.append(("Results", _shown(settings.out_folder)))
     if verdict:
-        lines.append(("Verdict", verdict))
+        lines.append(("Verdict" if comparison["verdict"] else "Note", verdict))
     if "report" in facts:
         lines.append(("Report", _shown(settings.out_folder / "report.html")))
     return _aligned(lines)
@@ -52,8 +54,6 @@ def eval_summary(
 
 
 def enforce(comparison: Facts, settings: Settings) -> None:
-    from rm_pipeline.evaluation.comparison import unmet_requirement
-
     if unmet := unmet_requirement(comparison, settings):
         click.echo(unmet, err=True)
         raise click.exceptions.Exit(REQUIREMENT_NOT_MET)
@@ -100,25 +100,36 @@ def _curation_lines(facts: dict[str, Facts]) -> Iterator[Line]:
 
 
 def _model_lines(model: Facts, *, detailed: bool = False) -> Iterator[Line]:
-    name = model["model"]["name"] + (" (holdout only)" if list(model["splits"]) == ["holdout"] else "")
-    counts = ", ".join(f"{model[outcome]:,} {outcome}" for outcome in ("wins", "ties", "losses", "unscored"))
-    yield "Evaluation", f"{name}, {model['view']} view: accuracy {_estimate(model)}; {counts}"
-    if not detailed and model["model"]["built_in"]:
+    about, headline = model["model"], model["headline"]
+    label = "accuracy" if headline["on"] == "all" else f"{headline['on']} accuracy"
+    line = f"{about['name']}: {label} {_estimate(headline)}"
+    if headline["on"] != "train" and (train := model["splits"].get("train", {}).get("accuracy")) is not None:
+        line += f", train {train:.1%}"
+    counts = ", ".join(f"{headline[outcome]:,} {outcome}" for outcome in ("wins", "ties", "losses", "unscored"))
+    yield "Evaluation", f"{line}; {counts}"
+    if not detailed and about["built_in"]:
         return
-    yield "", f"longer wins {model['longer_wins']:.1%}; length-controlled {_estimate(model['length_controlled'])}"
-    if macro := model["accuracy_over_subsets"]:
-        yield "", f"mean over {macro['subsets']:,} subsets {macro['accuracy']:.1%}"
-    if best := model["best_of_n"]:
+    yield "", f"longer wins {headline['longer_wins']:.1%}; length-controlled {_estimate(headline['length_controlled'])}"
+    if macro := headline["accuracy_over_subsets"]:
+        covered = f"{macro['pairs']:,} of {count_of(headline['pairs'], 'pair')}"
+        yield "", f"mean over {count_of(macro['subsets'], 'subset')} {macro['accuracy']:.1%}, covering {covered}"
+    if best := headline["best_of_n"]:
         yield "", f"best-of-N {_estimate(best)} on {best['rows']:,} rows"
-    if styles := model["rm_bench"]:
+    if styles := headline["rm_bench"]:
         yield "", "RM-Bench easy {easy:.1%}, normal {normal:.1%}, hard {hard:.1%}".format(**styles)
     if ablation := model.get("prompt_ablation"):
         yield "", "; ".join(f"{kind.replace('_', ' ')} {_estimate(found)}" for kind, found in ablation.items())
     if detailed:
-        yield "", "mean chosen {mean_chosen:.4f}, rejected {mean_rejected:.4f}, delta {mean_delta:.4f}".format(**model)
+        means = "mean chosen {mean_chosen:.4f}, rejected {mean_rejected:.4f}, delta {mean_delta:.4f}"
+        yield "", means.format(**headline)
+    form = f"{model['view'].replace('_', ' ')}, {about['render']}"
     if sample := model.get("sent_sample"):
         text = sample[0] if len(sample[0]) < 70 else f"{sample[0][:30]} […] {sample[0][-30:]}"
-        yield "", f"sent as {model['model']['render']}: {text!r}"
+        yield "", f"sent {form} (by {about['text_decided_by']}): {text!r}"
+    elif "text_decided_by" in about:
+        yield "", f"saved scores of {form} (by {about['text_decided_by']})"
+    else:
+        yield "Warning", f"{about['name']} was scored as {form}, unchecked. If that is not its text, serve it again."
 
 
 def _estimate(found: Facts | None) -> str:

@@ -7,11 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rm_pipeline.models import training_text
 from rm_pipeline.pairs.pair_set import SIDES, PairSet
 from rm_pipeline.pairs.reply_only_pairs import DROPPED_SCHEMA
 from rm_pipeline.parallel import progress_bar
 from rm_pipeline.reading.pairs import TEXT, TURNS
-from rm_pipeline.storage.files import parquet_sink
+from rm_pipeline.storage.files import parquet_sink, write_json
 from rm_pipeline.storage.workspace import Draft
 
 FOLDER = "training_sets"
@@ -49,6 +50,18 @@ EXPORTS: dict[str, tuple[Callable[[pa.RecordBatch, str], dict[str, pa.Array]], p
 
 def export_path(export: str, split: str) -> str:
     return f"{FOLDER}/{export}/{split}.parquet"
+
+
+def write_training_texts(draft: Draft, exports: Sequence[str], separator: str, max_length: int) -> None:
+    """With the render that TRL gives each export."""
+    for export in exports:
+        text = training_text.TrainingText(
+            view="reply_only" if export == "reply_only" else "with_prompt",
+            render="chat" if export == "chat" else "eos_unspaced",
+            separator=separator,
+            max_length=max_length,
+        )
+        write_json(draft.output(f"{FOLDER}/{export}/{training_text.FILE}"), text.model_dump())
 
 
 def write_exports(

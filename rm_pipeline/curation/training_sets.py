@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from rm_pipeline.curation import signatures
 from rm_pipeline.curation.benchmarks import OVERLAP_SCHEMA, Benchmarks, benchmark_files
 from rm_pipeline.curation.dataset_card import dataset_card
-from rm_pipeline.curation.exports import FOLDER, write_exports
+from rm_pipeline.curation.exports import FOLDER, write_exports, write_training_texts
 from rm_pipeline.curation.near_copies import find_links
 from rm_pipeline.curation.splitting import BRIDGE, HOLDOUT, split_pairs
 from rm_pipeline.errors import PipelineError
@@ -23,7 +23,12 @@ from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace
 
 
 def build_training_sets(
-    workspace: Workspace, kept: Result, settings: TrainingSetSettings, reading: ReadingSettings, separator: str
+    workspace: Workspace,
+    kept: Result,
+    settings: TrainingSetSettings,
+    reading: ReadingSettings,
+    separator: str,
+    max_length: int,
 ) -> Result:
     benchmarks = {path: file_digest(path) for path in benchmark_files(settings.benchmark)}
 
@@ -51,6 +56,7 @@ def build_training_sets(
         write_exports(
             draft, pairs, sides == HOLDOUT, removed, _matches(pairs, overlap, originals), settings.export, separator
         )
+        write_training_texts(draft, settings.export, separator, max_length)
         facts = {
             "train": int((pairs.kept & (sides != HOLDOUT)).sum()),
             "holdout": int((pairs.kept & (sides == HOLDOUT)).sum()),
@@ -65,6 +71,7 @@ def build_training_sets(
     recipe = [
         settings.model_dump(),
         separator,
+        max_length,
         [(path.name, content) for path, content in benchmarks.items()],
         reading.columns,
     ]

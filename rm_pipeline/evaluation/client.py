@@ -17,6 +17,7 @@ from urllib3.util import Retry
 from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.evaluation.endpoints import Endpoint
 from rm_pipeline.evaluation.protocols import PROTOCOLS, SeveralOutputs
+from rm_pipeline.models.profile import Profile
 
 CONNECT_SECONDS = 10
 LONGEST_WAIT_SECONDS = 300
@@ -42,12 +43,19 @@ class Failed(Exception):
         self.status, self.retry_after = status, retry_after
 
 
+class ModelChanged(Exception):
+    """Another checkpoint has begun to answer."""
+
+
 class RewardClient:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.protocol = PROTOCOLS[endpoint.protocol]
         self.batch_size = min(endpoint.batch_size, self.protocol.max_batch)
         self.unscored_causes: Counter[str] = Counter()
+        # What the server's answers call the model, if anything.
+        self.claimed_identity: str | None = None
+        self._is_own_server = False
         self._known_good: str | None = None
         self._closed = threading.Event()
         self._session = requests.Session()
@@ -63,21 +71,37 @@ class RewardClient:
         self._closed.set()
         self._session.close()
 
-    def score(self, texts: Sequence[str], *, is_half: bool = False) -> list[float]:
-        """One score per text, NaN for a text that a working server will not score. Raises if the server is down."""
+    def fetch_profile(self) -> Profile | None:
+        """What our own server says of its model. Ask once a text has been scored: only ours claims an identity."""
+        if self.claimed_identity is None:
+            return None
+        url = self.endpoint.url_of("/profile", in_place_of=self.protocol.path)
+        with suppress(requests.RequestException, ValueError):
+            answer = self._session.get(url, timeout=self.endpoint.timeout)
+            if answer.ok and Profile.model_fields.keys() <= set(answer.json()):
+                profile, self._is_own_server = Profile.model_validate_json(answer.content), True
+                return profile
+        return None
+
+    def score(self, texts: Sequence[str], complete: bool = False, *, is_half: bool = False) -> list[float]:
+        """One score per text, NaN for a text that a working server will not score. Raises if the server is down.
+
+        `complete` texts are to be tokenized as they stand, with no special tokens added.
+        """
         try:
-            scores = self._post_with_retries(texts, blame_after=3 if len(texts) == 1 else 1 if is_half else 2)
+            scores = self._post_with_retries(texts, complete, blame_after=3 if len(texts) == 1 else 1 if is_half else 2)
         except Refused as refusal:
             if len(texts) == 1:
                 self.unscored_causes[str(refusal)] += 1
                 return [math.nan]
             middle = (len(texts) + 1) // 2
-            return self.score(texts[:middle], is_half=True) + self.score(texts[middle:], is_half=True)
+            halves = texts[:middle], texts[middle:]
+            return [score for half in halves for score in self.score(half, complete, is_half=True)]
         if missing := sum(map(math.isnan, scores)):
             self.unscored_causes["the score was null or not finite"] += missing
         return scores
 
-    def _post_with_retries(self, texts: Sequence[str], blame_after: int) -> list[float]:
+    def _post_with_retries(self, texts: Sequence[str], complete: bool, blame_after: int) -> list[float]:
         endpoint = self.endpoint
         backoff = tenacity.wait_exponential(multiplier=endpoint.backoff, max=30)
 
@@ -96,7 +120,7 @@ class RewardClient:
             retry=tenacity.retry_if_exception_type(Failed), stop=stop, wait=wait, sleep=self._pause, reraise=True
         )
         try:
-            return retrying(self._post, texts)
+            return retrying(self._post, texts, complete)
         except Failed as failure:
             raise PipelineError(
                 f"The reward server at {endpoint.shown_url} is not working: {failure} "
@@ -117,12 +141,15 @@ class RewardClient:
                 return bool(self._post([self._known_good]))
         return False
 
-    def _post(self, texts: Sequence[str]) -> list[float]:
+    def _post(self, texts: Sequence[str], complete: bool = False) -> list[float]:
         endpoint = self.endpoint
+        body = self.protocol.request(list(texts), complete)
+        if complete and self._is_own_server:
+            body["add_special_tokens"] = False
         try:
             response = self._session.post(
                 endpoint.url_of(self.protocol.path),
-                data=to_json(self.protocol.request(list(texts), endpoint.render in ("eos", "chat"))),
+                data=to_json(body),
                 timeout=(min(CONNECT_SECONDS, endpoint.timeout), endpoint.timeout),
             )
         except requests.Timeout:
@@ -133,7 +160,8 @@ class RewardClient:
         if not response.ok:
             raise self._error_of(response)
         try:
-            scores = [_as_score(value) for value in self.protocol.scores(response.json())]
+            answer = response.json()
+            scores = [_as_score(value) for value in self.protocol.scores(answer)]
         except SeveralOutputs as outputs:
             raise PipelineError(
                 f"The model at {endpoint.shown_url} has {outputs} outputs, and a reward model has one. "
@@ -143,6 +171,10 @@ class RewardClient:
             raise Failed(f"its answer is not in the {endpoint.protocol} format: {self._quote(response.text)}") from None
         if len(scores) != len(texts):
             raise Failed(f"it sent {len(scores)} scores for {len(texts)} texts")
+        if isinstance(answer, dict) and isinstance(claim := answer.get("identity"), str):
+            if self.claimed_identity not in (None, claim):
+                raise ModelChanged
+            self.claimed_identity = claim
         if self._known_good is None:
             self._known_good = next((t for t, score in zip(texts, scores, strict=True) if not math.isnan(score)), None)
         return scores

@@ -1,5 +1,6 @@
 """Reasons not to believe an evaluation. Each is a message, or None where all is well."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from rm_pipeline.storage.workspace import Facts
@@ -9,9 +10,13 @@ DOUBTS = {
     "scores_are_stable": "A text gets the same score again, alone or in a batch.",
     "texts_fit_the_server": "The server's length limit makes no pair's texts equal, and cuts few.",
     "more_than_length": "Each model does better than chance once length is controlled for.",
+    "not_memorised": "Each model does about as well on the holdout as on train.",
+    "sent_its_own_text": "No flag gives a model another text than its rm_pipeline.json names.",
 }
 MOST_CUT = 0.05
 FEWEST_PAIRS = 30
+# One epoch of training leaves a gap of a few points between train and holdout.
+USUAL_GAP = 0.05
 
 
 def find_doubts(summaries: Sequence[Facts], min_coverage: float) -> dict[str, str | None]:
@@ -20,6 +25,8 @@ def find_doubts(summaries: Sequence[Facts], min_coverage: float) -> dict[str, st
         _stability,
         _truncation,
         _only_length,
+        _memorised,
+        _other_text,
     ]
     return {
         name: " ".join(f"{s['model']['name']}: {doubt}" for s in summaries if (doubt := test(s))) or None
@@ -54,12 +61,35 @@ def _truncation(summary: Facts) -> str | None:
 
 
 def _only_length(summary: Facts) -> str | None:
-    controlled = summary["length_controlled"]
+    controlled = summary["headline"]["length_controlled"]
     if (
         summary["model"]["built_in"]
         or not controlled
-        or summary["pairs"] < FEWEST_PAIRS
+        or summary["headline"]["pairs"] < FEWEST_PAIRS
         or controlled["interval"][0] > 0.5
     ):
         return None
     return f"with length controlled for, accuracy is {controlled['accuracy']:.1%}, which is not clearly above chance."
+
+
+def _memorised(summary: Facts) -> str | None:
+    train, holdout = (summary["splits"].get(split, {}) for split in ("train", "holdout"))
+    if summary["model"]["built_in"] or not train.get("interval") or not holdout.get("interval"):
+        return None
+    # Newcombe's interval for the difference of two independent shares.
+    reach = math.hypot(train["accuracy"] - train["interval"][0], holdout["interval"][1] - holdout["accuracy"])
+    if train["accuracy"] - holdout["accuracy"] - reach <= USUAL_GAP:
+        return None
+    return (
+        f"accuracy is {train['accuracy']:.1%} on train and {holdout['accuracy']:.1%} on the holdout, so it has "
+        "memorised its training pairs. Only the holdout tells how it will do; try fewer epochs."
+    )
+
+
+def _other_text(summary: Facts) -> str | None:
+    if not (trained_on := summary["model"]["trained_on_instead"]):
+        return None
+    return (
+        f"its rm_pipeline.json says that it was trained on another text ({trained_on}) than it was sent, "
+        "so its accuracy may be too low. Use --view auto --render auto."
+    )

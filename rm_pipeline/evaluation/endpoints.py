@@ -3,25 +3,36 @@
 import os
 import re
 from base64 import b64encode
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pydantic import ValidationError
 
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.settings import ConnectionSettings, EndpointSettings
+from rm_pipeline.settings import ConnectionSettings, EndpointSettings, TextSettings, View
 
 LOCAL = "model:"
 BASELINE = "baseline"
 NAME = r"\w[\w.-]{0,63}"
 
 
-class Endpoint(ConnectionSettings):
+class ServerOptions(ConnectionSettings, TextSettings):
+    """What can follow a URL."""
+
+    view: Literal["auto", View] = "auto"
+
+
+class Endpoint(ServerOptions):
     name: str
     url: str
     # What we serve ourselves, where the user named a model and no URL.
     model: str | None = None
+    # A folder that the user named for this server alone, and so may hold its checkpoint's rm_pipeline.json.
+    checkpoint: str | None = None
+    # False for the rule reward that stands in where the user named no model.
+    is_named: bool = True
 
     @property
     def token(self) -> str:
@@ -42,15 +53,25 @@ class Endpoint(ConnectionSettings):
         parts = urlsplit(self.url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}".rstrip("/")
 
-    def url_of(self, path: str) -> str:
+    def url_of(self, path: str, in_place_of: str | None = None) -> str:
         """The URL may be given with or without the protocol's path."""
         parts = urlsplit(self.url)
-        return parts._replace(path=parts.path.rstrip("/").removesuffix(path) + path).geturl()
+        return parts._replace(path=parts.path.rstrip("/").removesuffix(in_place_of or path) + path).geturl()
 
 
-def parse_endpoints(settings: EndpointSettings, tokenizer: str | None) -> list[Endpoint]:
-    """Reads `[NAME=]URL[,SETTING=VALUE...]`. Errors never quote the text, which may hold a password."""
+def parse_endpoints(
+    settings: EndpointSettings,
+    tokenizer: str | None,
+    view: str = "auto",
+    sep: str | None = None,
+    for_urls: Mapping[str, str] | None = None,
+) -> list[Endpoint]:
+    """Reads `[NAME=]URL[,SETTING=VALUE...]`. Errors never quote the text, which may hold a password.
+
+    `for_urls` replaces shared settings for every server but a `model:`.
+    """
     shared = settings.model_dump(include=set(ConnectionSettings.model_fields))
+    shared |= {"view": view, "sep": sep, "is_named": bool(settings.server_url)}
     endpoints: list[Endpoint] = []
     for number, text in enumerate(settings.server_url or [f"{LOCAL}rules"], 1):
         head, *options = re.split(r",\s*(?=[a-z_-]+=)", text.strip())
@@ -61,19 +82,21 @@ def parse_endpoints(settings: EndpointSettings, tokenizer: str | None) -> list[E
             name = name or re.sub(r"[^\w.-]|^\W", "_", Path(fields["model"]).name)[-64:]
         else:
             fields |= {"url": _checked_url(target), "model_tokenizer": settings.model_tokenizer or tokenizer}
+            fields |= for_urls or {}
         name = name or ("model" if number == 1 else f"model{number}")
         if name.lower() in (BASELINE, "previous", *(endpoint.name.lower() for endpoint in endpoints)):
             raise PipelineError(f"--server-url number {number} cannot be named {name}: that name is taken.")
         own = {key.replace("-", "_"): value for key, _, value in (option.partition("=") for option in options)}
         try:
-            ConnectionSettings.model_validate(own)
+            ServerOptions.model_validate(own)
         except ValidationError as error:
             problem = error.errors()[0]
             raise PipelineError(
                 f"--server-url number {number}, {problem['loc'][0]}: {problem['msg']}. "
-                f"After the URL you can set {', '.join(ConnectionSettings.model_fields)}."
+                f"After the URL you can set {', '.join(ServerOptions.model_fields)}."
             ) from None
-        endpoints.append(Endpoint(name=name, **fields | own))
+        checkpoint = own.get("model_tokenizer", settings.model_tokenizer if len(settings.server_url) == 1 else None)
+        endpoints.append(Endpoint(name=name, checkpoint=checkpoint, **fields | own))
     return endpoints
 
 

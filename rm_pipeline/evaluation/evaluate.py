@@ -2,28 +2,33 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.evaluation.endpoints import Endpoint
+from rm_pipeline.evaluation.endpoints import BASELINE, Endpoint
 from rm_pipeline.evaluation.intervals import ClusteredMean
-from rm_pipeline.evaluation.metrics import figures
+from rm_pipeline.evaluation.metrics import all_figures
 from rm_pipeline.evaluation.pairs_to_score import PairsToScore
-from rm_pipeline.evaluation.rendering import Prompt, Renderer, prompt_pool, resolved_render
+from rm_pipeline.evaluation.rendering import Renderer, TextForm, prompt_pool
+from rm_pipeline.evaluation.text_choice import TextChoice, TextDefaults, TextOptions
 from rm_pipeline.evaluation.truncation import count_truncation
+from rm_pipeline.models.profile import Profile, is_openrlhf_config
 from rm_pipeline.models.tokenizer import Tokenizer
+from rm_pipeline.models.training_text import read_training_text
 from rm_pipeline.parallel import import_meanwhile
-from rm_pipeline.settings import ServerSettings
+from rm_pipeline.settings import EvaluationSettings, ServerSettings
+from rm_pipeline.storage.files import read_json
 from rm_pipeline.storage.workspace import Facts
 
 if TYPE_CHECKING:
+    from rm_pipeline.evaluation.client import RewardClient
     from rm_pipeline.evaluation.identity import Fingerprint
-    from rm_pipeline.evaluation.scoring import Scored
+    from rm_pipeline.evaluation.session import Session, TrialSample
 
 SAMPLE_CHARACTERS = 300
 # A gap counts once it passes this share of the scores' standard deviation; half precision stays below it.
@@ -49,62 +54,120 @@ class Evaluation:
 @dataclass(frozen=True)
 class Evaluator:
     pairs: PairsToScore
-    separator: str
+    settings: EvaluationSettings
+    defaults: TextDefaults
     cache: Path
     serving: ServerSettings
     # Counts tokens against the length limit of a server whose own tokenizer is not named.
     stand_in_tokenizer: Tokenizer | None = None
+    # For the trial, where `pairs` are only the holdout.
+    train_pairs: PairsToScore | None = None
 
-    def evaluate(
-        self, named: Endpoint, view: str, *, ablation: bool = False, only: np.ndarray | None = None
-    ) -> Evaluation:
+    def evaluate(self, named: Endpoint, only: np.ndarray | None = None) -> Evaluation:
         # Here, so that a run that evaluates nothing does not import the HTTP stack.
-        from rm_pipeline.evaluation.scoring import score_texts
+        from rm_pipeline.evaluation.client import ModelChanged, RewardClient
 
-        asked = np.ones(len(self.pairs), bool) if only is None else only
-        with self._reachable(named) as (endpoint, is_built_in):
-            tokenizer = (
-                Tokenizer(endpoint.model_tokenizer, self.cache, "--model-tokenizer")
-                if endpoint.model_tokenizer
-                else None
-            )
-            renderer = Renderer(endpoint, tokenizer, self.separator)
+        import_meanwhile("scipy.optimize")
+        with self._reachable(named) as endpoint, closing(RewardClient(endpoint)) as client:
+            try:
+                return self._evaluate(client, named.url and named.shown_url, self.asked if only is None else only)
+            except ModelChanged:
+                raise PipelineError(
+                    f"The model at {endpoint.shown_url} changed during the evaluation, so its new scores were "
+                    "discarded. Run again once the server, and each replica behind it, stays on one checkpoint."
+                ) from None
 
-            scores_folder = self._own_scores(endpoint) if is_built_in else self.cache
+    def _evaluate(self, client: "RewardClient", shown_url: str, asked: np.ndarray) -> Evaluation:
+        from rm_pipeline.evaluation.recognition import share_that_can_be_missed
+        from rm_pipeline.evaluation.session import Session
 
-            def texts(view: str, pool: list[Prompt] | None = None) -> Iterator[list[str]]:
-                return (renderer.texts(batch, view, pool) for batch in self.pairs.batches(asked))
-
-            def score(view: str, pool: list[Prompt] | None = None) -> "Scored":
-                return score_texts(endpoint, texts(view, pool), 2 * int(asked.sum()), scores_folder)
-
-            pool = prompt_pool(self.pairs.batches(asked)) if ablation else None
-            import_meanwhile("scipy.optimize")
-            scored = score(view)
-            _refuse_nonsense(endpoint, scored, is_built_in)
-            variants = {
-                "real_prompt": ("with_prompt", None),
-                "no_prompt": ("reply_only", None),
-                "shuffled_prompt": ("with_prompt", pool),
-            }
-            ablated = {name: score(*variant).scores for name, variant in variants.items()} if ablation else None
+        options, renderer = self._text_options(client)
+        endpoint, judged = client.endpoint, self.pairs.judged(self.settings.judge_on)
+        is_built_in = endpoint.model is not None and endpoint.model_tokenizer is None
+        choice = options.without_trial()
+        renderer.check(choice.form)
+        folder = self._own_scores(endpoint) if is_built_in else self.cache
+        session = Session(client, renderer, self.pairs, choice.form, folder)
+        if choice.decided_by == "default" and not is_built_in:
+            choice = session.choose_text(options, self._trial_sample(), asked, judged)
+        else:
+            session.recognise(choice.form, asked, judged)
 
         scores = np.full((len(self.pairs), 2), np.nan)
-        scores[asked] = scored.scores.reshape(-1, 2)
-        counter = None if is_built_in else tokenizer or self.stand_in_tokenizer
-        model = {"name": endpoint.name, "identity": scored.identity, "built_in": is_built_in}
-        model |= {"url": named.url and named.shown_url, "protocol": endpoint.protocol, "render": endpoint.render}
+        scores[asked] = session.score(choice.form, asked)
+        causes = dict(client.unscored_causes.most_common(5))
+        _refuse_nonsense(endpoint, scores, session.fingerprint, causes, is_built_in)
+
+        counter = None if is_built_in else self._tokenizer_of(endpoint) or self.stand_in_tokenizer
+        limit = options.profile.max_length or endpoint.server_max_length
+        judged_texts = 2 * int((asked & judged).sum())
+        checks = min(endpoint.spot_checks, judged_texts)
+        model = {"name": endpoint.name, "identity": session.identity, "built_in": is_built_in}
+        model |= {"named": endpoint.is_named, "url": shown_url, "protocol": endpoint.protocol}
         summary = {
-            "view": view,
-            "model": model,
-            **figures(scores, self.pairs, asked),
-            "unscored_causes": scored.unscored_causes,
-            "sent_sample": [_shortened(text) for text in next(texts(view))[:2]],
-            "truncation": counter and count_truncation(texts(view), counter, endpoint.server_max_length, self.cache),
-            "probes": _probe_findings(scored.fingerprint, float(np.nanstd(scores))),
-            "prompt_ablation": ablated and _ablation(ablated, self.pairs.clusters[asked]),
+            "view": choice.form.view,
+            "model": model | _text_facts(choice, options.trained_on),
+            **all_figures(scores, self.pairs, asked, judged),
+            "unscored_causes": causes,
+            "sent_sample": [_shortened(text) for text in next(session.texts(choice.form, asked))[:2]],
+            "truncation": counter and count_truncation(session.texts(choice.form, asked), counter, limit, self.cache),
+            "probes": _probe_findings(session.fingerprint, float(np.nanstd(scores))),
+            "spot_check": {"texts": checks, "can_miss": share_that_can_be_missed(checks, judged_texts)},
+            "prompt_ablation": None,
         }
+        if self.settings.prompt_ablation and endpoint.name != BASELINE:
+            summary["prompt_ablation"] = self._ablation(session, choice.form, judged if judged.any() else asked)
         return Evaluation(summary, scores)
+
+    @property
+    def asked(self) -> np.ndarray:
+        asked = self.pairs.judged("all" if self.settings.score_train else self.settings.judge_on)
+        if not asked.any():
+            raise PipelineError("There is no held-out pair to score. Raise --holdout, or leave out --no-score-train.")
+        return asked
+
+    def _text_options(self, client: "RewardClient") -> tuple[TextOptions, Renderer]:
+        from rm_pipeline.evaluation.identity import PROBES
+
+        client.score(PROBES[:1])
+        own = client.fetch_profile()
+        endpoint, profile = client.endpoint, own or self._profile_from_files(client.endpoint)
+        if own and not own.markup:  # A rule reward or the baseline, which read plain text whatever a flag says.
+            endpoint = endpoint.model_copy(update={"render": "plain"})
+        may_end = self.defaults.prompts_may_end_in_separator and endpoint.sep is None
+        renderer = Renderer(endpoint.name, profile.markup, client.protocol.adds_bos, may_end)
+        return TextOptions(endpoint, profile, own is not None, self.defaults), renderer
+
+    def _profile_from_files(self, endpoint: Endpoint) -> Profile:
+        tokenizer = None if endpoint.render == "plain" else self._tokenizer_of(endpoint)
+        markup = tokenizer.markup if tokenizer else None
+        if endpoint.checkpoint is None:
+            return Profile(markup=markup)
+        folder = Path(endpoint.checkpoint).expanduser()
+        is_openrlhf = is_openrlhf_config(read_json(folder / "config.json") or {})
+        return Profile(markup=markup, training_text=read_training_text(folder), is_openrlhf=is_openrlhf)
+
+    def _tokenizer_of(self, endpoint: Endpoint) -> Tokenizer | None:
+        name = endpoint.model_tokenizer
+        return Tokenizer(name, self.cache, "--model-tokenizer") if name else None
+
+    def _trial_sample(self) -> "TrialSample":
+        """Never of a holdout. A file that has no splits has to serve as it is."""
+        from rm_pipeline.evaluation.session import TrialSample
+
+        pairs = self.train_pairs or self.pairs
+        if pairs.groups["splits"]:
+            return TrialSample(pairs, pairs.column("split") == "train", is_train=True)
+        return TrialSample(pairs, np.ones(len(pairs), bool), is_train=False)
+
+    def _ablation(self, session: "Session", form: TextForm, asked: np.ndarray) -> Facts | None:
+        with_prompt = replace(form, view="with_prompt")
+        variants = {
+            "real_prompt": session.score(with_prompt, asked),
+            "no_prompt": session.score(replace(form, view="reply_only"), asked),
+            "shuffled_prompt": session.score(with_prompt, asked, prompt_pool(self.pairs.batches(asked))),
+        }
+        return _ablation_figures(variants, self.pairs.clusters[asked])
 
     def _own_scores(self, endpoint: Endpoint) -> Path:
         """Our simple scorers change with every batch of data and cost nothing, so only the latest scores are kept."""
@@ -114,10 +177,10 @@ class Evaluator:
         return folder
 
     @contextmanager
-    def _reachable(self, endpoint: Endpoint) -> Iterator[tuple[Endpoint, bool]]:
-        """The endpoint with a working URL, and whether it is one of our own simple scorers."""
+    def _reachable(self, endpoint: Endpoint) -> Iterator[Endpoint]:
+        """The endpoint with a working URL."""
         if endpoint.model is None:
-            yield endpoint.model_copy(update={"render": resolved_render(endpoint)}), False
+            yield endpoint
             return
 
         from rm_pipeline.serving.scorers import loaded_scorer
@@ -125,22 +188,31 @@ class Evaluator:
 
         with loaded_scorer(endpoint.model, self.serving) as scorer, running(scorer, self.serving) as url:
             update = {"url": url, "model_tokenizer": scorer.tokenizer, "revision": scorer.identity}
-            update |= {
-                "render": scorer.render if endpoint.render == "auto" or not scorer.tokenizer else endpoint.render
-            }
-            limit = {"server_max_length": scorer.max_length} if scorer.max_length else {}
-            yield endpoint.model_copy(update=update | limit), scorer.tokenizer is None
+            limit = scorer.profile.max_length or endpoint.server_max_length
+            yield endpoint.model_copy(update=update | {"server_max_length": limit})
 
 
-def _refuse_nonsense(endpoint: Endpoint, scored: "Scored", is_built_in: bool) -> None:
+def _text_facts(choice: TextChoice, trained_on: TextForm | None) -> Facts:
+    form = choice.form
+    return {
+        "render": form.render,
+        "separator": form.separator,
+        "text_decided_by": choice.decided_by,
+        "trained_on_instead": str(trained_on) if trained_on and str(trained_on) != str(form) else None,
+    }
+
+
+def _refuse_nonsense(
+    endpoint: Endpoint, scores: np.ndarray, fingerprint: "Fingerprint", causes: dict[str, int], is_built_in: bool
+) -> None:
     place = f"The reward server {endpoint.name} at {endpoint.shown_url}"
-    complete = ~np.isnan(scored.scores).reshape(-1, 2).any(axis=1)
+    complete = ~np.isnan(scores).any(axis=1)
     if not complete.any():
-        raise PipelineError(f"{place} scored no pair: {next(iter(scored.unscored_causes))}. Check its limits.")
-    constant = float(np.nanmax(scored.scores))
-    if is_built_in or constant != np.nanmin(scored.scores):
+        raise PipelineError(f"{place} scored no pair: {next(iter(causes))}. Check its limits.")
+    constant = float(np.nanmax(scores))
+    if is_built_in or constant != np.nanmin(scores):
         return
-    if set(scored.fingerprint.scores) <= {constant, None}:
+    if set(fingerprint.scores) <= {constant, None}:
         cause = (
             "A softmax does that to a model with one output, as in SGLang's /v1/classify. Ask for raw scores."
             if constant == 1
@@ -163,8 +235,8 @@ def _probe_findings(fingerprint: "Fingerprint", spread: float) -> Facts:
     }
 
 
-def _ablation(variants: dict[str, np.ndarray], clusters: np.ndarray) -> Facts | None:
-    deltas = {name: scores[::2] - scores[1::2] for name, scores in variants.items()}
+def _ablation_figures(variants: dict[str, np.ndarray], clusters: np.ndarray) -> Facts | None:
+    deltas = {name: scores[:, 0] - scores[:, 1] for name, scores in variants.items()}
     rows = ~np.isnan(list(deltas.values())).any(axis=0)
     if not rows.any():
         return None

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.evaluation.client import RewardClient
+from rm_pipeline.evaluation.client import ModelChanged, RewardClient
 from rm_pipeline.evaluation.endpoints import Endpoint
 from rm_pipeline.storage.files import read_json, write_json
 from rm_pipeline.storage.hashing import digest, text_key
-from rm_pipeline.storage.score_cache import open_scores
 
 PROBES = (
     "Water boils at 100 degrees Celsius at sea level.",
@@ -25,7 +24,6 @@ PROBES = (
 
 # Noise up to this share of the spread of the probes' scores still lets a model be recognised.
 RECOGNISABLE_NOISE = 0.02
-SPOT_CHECKS = 32
 
 Scores = list[float | None]
 
@@ -63,10 +61,6 @@ def take_fingerprint(client: RewardClient, data_texts: Sequence[str]) -> Fingerp
     return Fingerprint(texts, scores, *gaps)
 
 
-class ModelChanged(Exception):
-    pass
-
-
 def check_same_model(client: RewardClient, before: Fingerprint, *, briefly: bool = False) -> None:
     """On the probes that were scored before or, `briefly`, on the last short one."""
     probes = [(text, score) for text, score in zip(before.texts, before.scores, strict=True) if score is not None]
@@ -85,7 +79,7 @@ def score_key(text: str, endpoint: Endpoint) -> bytes:
 
 
 def identity_of(fingerprint: Fingerprint, revision: str | None, cache: Path) -> str:
-    """The name under which this model's scores are saved. A model too noisy to recognise gets a new one each time."""
+    """A name for the models that have this fingerprint. One too noisy to recognise gets a new name each time."""
     exact = digest(fingerprint.texts, fingerprint.scores, revision)[:16]
     if not fingerprint.repeat_gap:
         return exact
@@ -98,23 +92,6 @@ def identity_of(fingerprint: Fingerprint, revision: str | None, cache: Path) -> 
             return path.stem
     write_json(folder / f"{exact}.json", fingerprint.scores)
     return exact
-
-
-def confirmed(client: RewardClient, identity: str, fingerprint: Fingerprint, texts: Sequence[str], cache: Path) -> str:
-    """Two scorers can agree on the probes alone, so a new name must also match some of the scores that it inherits."""
-    path = cache / "scores" / f"server-{identity}.names.json"
-    names, name = read_json(path) or {}, client.endpoint.name
-    if name not in names:
-        keys = {text: score_key(text, client.endpoint) for text in texts} if names else {}
-        with open_scores(cache, f"server-{identity}") as saved:
-            known = saved.get(list(keys.values()))
-        inherited = [text for text, key in keys.items() if key in known]
-        sample = inherited[:: len(inherited) // SPOT_CHECKS + 1]
-        gap = _gap([known[keys[text]] for text in sample], _known(client.score(sample)) if sample else [])
-        is_same = gap <= max(8 * fingerprint.repeat_gap, 2 * fingerprint.batch_gap, fingerprint.slight_noise)
-        names[name] = identity if is_same else digest(identity, name)[:16]
-        write_json(path, names)
-    return names[name]
 
 
 def _alone(client: RewardClient, texts: Sequence[str]) -> Scores:

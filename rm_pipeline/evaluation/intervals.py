@@ -1,5 +1,6 @@
 """Confidence intervals. Pairs that share a prompt are not independent, so the prompt is the unit of sampling."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,17 +42,16 @@ class ClusteredMean:
         freedom = float((shares**2).sum() ** 2 / (shares**4).sum()) - 1
         return cls(mean, variance, 1 / float((weights**2).sum()), 1 / float((shares**2).sum()), freedom)
 
-    @property
-    def critical(self) -> float:
+    def critical(self, level: float = 0.95) -> float:
         from scipy.special import stdtrit
 
-        return float(stdtrit(max(1, self.freedom), 0.975))
+        return float(stdtrit(max(1, self.freedom), 0.5 + level / 2))
 
     def share_interval(self) -> list[float]:
         """For values of 0 and 1: Wilson's interval on the number of independent items that would vary as much."""
         spread = self.mean * (1 - self.mean)
         count = spread / self.variance if self.variance > 1e-15 else self.clusters
-        low, high = _wilson(self.mean, min(count, self.items), self.critical)
+        low, high = _wilson(self.mean, min(count, self.items), self.critical())
         return [max(0.0, min(self.mean, float(low))), min(1.0, max(self.mean, float(high)))]
 
     @property
@@ -59,7 +59,11 @@ class ClusteredMean:
         """With one imagined disagreement added, so that a few agreeing pairs do not look like certainty."""
         return self.variance + 1 / (self.items * self.clusters)
 
-    def difference_interval(self) -> list[float]:
-        """For values of -1, 0 and 1."""
-        reach = self.critical * self.difference_variance**0.5
+    def unseen_share(self, level: float = 0.95) -> float:
+        """The share of prompts on which one model could fail outright without any of them being in the sample."""
+        return float(wilson_interval(0, self.clusters, level)[1])
+
+    def difference_interval(self, level: float = 0.95) -> list[float]:
+        """For values of -1, 0 and 1. The variance knows only the prompts seen, so the unseen share is added to it."""
+        reach = math.hypot(self.critical(level) * self.difference_variance**0.5, self.unseen_share(level))
         return [max(-1.0, self.mean - reach), min(1.0, self.mean + reach)]

@@ -45,12 +45,28 @@ def figures(scores: np.ndarray, pairs: PairsToScore, asked: np.ndarray) -> Facts
         summary[kind] = {
             name: tally(scores[some]) | _accuracy(scores, pairs, some) for name, some in members.items() if len(some)
         }
-    subsets = [subset["accuracy"] for subset in summary["subsets"].values() if subset["accuracy"] is not None]
-    summary["accuracy_over_subsets"] = (
-        {"accuracy": float(np.mean(subsets)), "subsets": len(subsets)} if subsets else None
-    )
-    delta = scores[:, 0] - scores[:, 1]
+    summary["accuracy_over_subsets"] = _mean_over_subsets(summary["subsets"])
+    delta = np.where(asked, scores[:, 0] - scores[:, 1], np.nan)
     return summary | {"calibration": calibration(delta[~np.isnan(delta)])} | grouped_figures(delta, pairs)
+
+
+def all_figures(scores: np.ndarray, pairs: PairsToScore, asked: np.ndarray, judged: np.ndarray) -> Facts:
+    """Those of all pairs asked, and under `headline` those of the pairs behind the verdict, if any has a score."""
+    everything = figures(scores, pairs, asked)
+    leading = asked & judged if (judged & ~np.isnan(scores).any(axis=1)).any() else asked
+    headline = everything if np.array_equal(leading, asked) else figures(scores, pairs, leading)
+    return {"headline": {"on": pairs.label_of(leading)} | headline} | everything
+
+
+def _mean_over_subsets(subsets: Facts) -> Facts | None:
+    scored = [subset for subset in subsets.values() if subset["accuracy"] is not None]
+    if not scored:
+        return None
+    return {
+        "accuracy": float(np.mean([subset["accuracy"] for subset in scored])),
+        "subsets": len(scored),
+        "pairs": sum(subset["pairs"] - subset["unscored"] for subset in scored),
+    }
 
 
 def _accuracy(scores: np.ndarray, pairs: PairsToScore, rows: np.ndarray) -> Facts:

@@ -6,14 +6,17 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rm_pipeline.pairs.cleaned_pairs import HASHES
 from rm_pipeline.pairs.duplicates import group_ids
 from rm_pipeline.pairs.pair_set import SIDES, PairSet, groups_of
+from rm_pipeline.reading.pairs import PAIR_SCHEMA
 from rm_pipeline.storage.files import side_by_side
 from rm_pipeline.storage.hashing import text_hashes
 
 TEXT_COLUMNS = ("prompt", *SIDES, "turns")
+TEXT_SCHEMA = pa.schema(PAIR_SCHEMA.field(name) for name in TEXT_COLUMNS)
 GROUPINGS = {"subsets": "subset", "files": "source_file", "splits": "split"}
 
 
@@ -45,8 +48,21 @@ class PairsToScore:
     @cached_property
     def clusters(self) -> np.ndarray:
         """The prompt or, where there is none, the chosen reply."""
-        prompts = self.column("prompt_hash")
-        return np.where(prompts == text_hashes(pa.array([""])), self.column("chosen_hash"), prompts)
+        return np.where(self.has_prompt, self.column("prompt_hash"), self.column("chosen_hash"))
+
+    @cached_property
+    def has_prompt(self) -> np.ndarray:
+        return self.column("prompt_hash") != text_hashes(pa.array([""]))
+
+    def judged(self, judge_on: str) -> np.ndarray:
+        """A mask of the pairs behind a verdict. A pair of no known split is taken to be unseen."""
+        split = self.index["split"].fill_null("holdout")
+        return np.ones(len(self), bool) if judge_on == "all" else pc.equal(split, "holdout").to_numpy()
+
+    def label_of(self, mask: np.ndarray) -> str:
+        """The split that all of these pairs are in, or else "all"."""
+        splits = self.index["split"].filter(mask).unique().to_pylist()
+        return splits[0] if len(splits) == 1 and splits[0] else "all"
 
     @cached_property
     def gaps(self) -> np.ndarray:
@@ -59,19 +75,26 @@ class PairsToScore:
     @cached_property
     def keys(self) -> np.ndarray:
         """Names a pair by its texts, so that it is found again in a later run. Stored in the history."""
-        prompt, chosen, reject = map(self.column, HASHES)
-        return prompt + chosen * np.uint64(0x9E3779B97F4A7C15) + reject * np.uint64(0xC2B2AE3D27D4EB4F)
+        return pair_keys(*map(self.column, HASHES))
 
     def origins(self) -> pa.Table:
         return self.index.select(["source_file", "source_row"])
 
-    def texts(self, rows: np.ndarray) -> pa.Table:
-        """The origins and texts of these pairs, in the order given."""
+    def batch_of(self, rows: np.ndarray) -> pa.RecordBatch:
+        """The texts of these pairs, in the order given."""
         mask = np.zeros(len(self), bool)
         mask[rows] = True
-        schema = pa.schema(dict.fromkeys(("prompt", *SIDES), pa.large_string()))
-        found = pa.Table.from_batches((batch.select(schema.names) for batch in self.batches(mask)), schema)
-        return side_by_side(self.origins().take(rows), found.take(np.searchsorted(np.flatnonzero(mask), rows)))
+        batches = [batch.select(TEXT_COLUMNS) for batch in self.batches(mask)]
+        found = pa.concat_batches(batches or [pa.RecordBatch.from_pylist([], TEXT_SCHEMA)])
+        return found.take(np.searchsorted(np.flatnonzero(mask), rows))
+
+    def texts(self, rows: np.ndarray) -> pa.Table:
+        """The origins and texts of these pairs, in the order given."""
+        return side_by_side(self.origins().take(rows), self.batch_of(rows).drop_columns("turns"))
+
+
+def pair_keys(prompt: np.ndarray, chosen: np.ndarray, reject: np.ndarray) -> np.ndarray:
+    return prompt + chosen * np.uint64(0x9E3779B97F4A7C15) + reject * np.uint64(0xC2B2AE3D27D4EB4F)
 
 
 def row_columns(rows: np.ndarray) -> dict[str, np.ndarray]:

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import pyarrow as pa
 
 from rm_pipeline.errors import PipelineError, brief
-from rm_pipeline.evaluation.endpoints import Endpoint
-from rm_pipeline.evaluation.protocols import PROTOCOLS
-from rm_pipeline.models.tokenizer import Tokenizer
+from rm_pipeline.models.profile import Markup
 from rm_pipeline.pairs.pair_set import SIDES
+from rm_pipeline.settings import Render, View
 from rm_pipeline.storage.hashing import text_hashes
 
 SHUFFLE_POOL = 2000
@@ -18,68 +16,96 @@ SHUFFLE_POOL = 2000
 Prompt = tuple[str, list[dict[str, str]] | None]
 
 
-def resolved_render(endpoint: Endpoint) -> str:
-    if endpoint.render == "auto":
-        return "eos" if endpoint.protocol == "openrlhf" and endpoint.model_tokenizer else "plain"
-    if endpoint.render != "plain" and not endpoint.model_tokenizer:
-        raise PipelineError(f"--render {endpoint.render} needs the tokenizer of {endpoint.name}. Give --tokenizer.")
-    return endpoint.render
+@dataclass(frozen=True)
+class TextForm:
+    view: View
+    render: Render
+    separator: str
+
+    @property
+    def is_chat(self) -> bool:
+        return self.render.startswith("chat")
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the text is to be tokenized as it stands, with no special tokens added."""
+        return self.is_chat or self.render == "eos"
+
+    def __str__(self) -> str:
+        return f"{self.view.replace('_', ' ')}, {self.render}"
+
+
+class TemplateFailed(PipelineError):
+    pass
 
 
 @dataclass(frozen=True)
 class Renderer:
-    endpoint: Endpoint
-    tokenizer: Tokenizer | None
-    separator: str
+    model_name: str
+    markup: Markup | None
+    # Whether the server puts the tokenizer's BOS even before a text that already has one.
+    server_adds_bos: bool = False
+    # The prompts of our exports end in their separator, and must not get a second one.
+    prompts_may_end_in_separator: bool = False
 
-    def texts(self, batch: pa.RecordBatch, view: str, pool: list[Prompt] | None = None) -> list[str]:
+    def check(self, form: TextForm) -> None:
+        if form.render == "plain":
+            return
+        if self.markup is None:
+            raise PipelineError(f"The render {form.render} needs the tokenizer of {self.model_name}. Give --tokenizer.")
+        if not self.can_render(form.render):
+            lacking = "chat template" if form.is_chat and not self.markup.chat_template else "EOS token"
+            raise PipelineError(f"The tokenizer of {self.model_name} has no {lacking}. Choose another --render.")
+
+    def can_render(self, render: Render) -> bool:
+        if render == "plain" or self.markup is None:
+            return render == "plain"
+        has_template = bool(self.markup.chat_template) or not render.startswith("chat")
+        return has_template and (bool(self.markup.eos) or render == "chat")
+
+    def texts(self, batch: pa.RecordBatch, form: TextForm, pool: list[Prompt] | None = None) -> list[str]:
         """Chosen and rejected texts, alternating. With a `pool`, each pair gets another pair's prompt."""
-        prompts: list[Prompt | None] = [None] * len(batch) if view == "reply_only" else list(_prompts(batch))
+        prompts: list[Prompt | None] = [None] * len(batch) if form.view == "reply_only" else list(_prompts(batch))
         if pool:
             draws = zip(prompts, (text_hashes(batch["prompt"]) % len(pool)).tolist(), strict=True)
             prompts = [pool[draw] if pool[draw] != own else pool[draw - 1] for own, draw in draws]
+        render = self._chat if form.is_chat else self._joined
         replies = zip(*(batch[side].to_pylist() for side in SIDES), strict=True)
-        return [self._text(prompt, reply) for prompt, pair in zip(prompts, replies, strict=True) for reply in pair]
+        return [render(prompt, reply, form) for prompt, pair in zip(prompts, replies, strict=True) for reply in pair]
 
-    def _text(self, prompt: Prompt | None, reply: str) -> str:
-        render = self.endpoint.render
-        if render == "chat":
-            text, turns = prompt or ("", None)
-            return self._chat(
-                [*(turns or [{"role": "user", "content": text}]), {"role": "assistant", "content": reply}]
-            )
-        if render == "plain":
-            return (prompt[0] + self.separator + reply).strip() if prompt else reply
-        text = prompt[0] + self.separator + reply if prompt and prompt[0] else reply
-        text = text.rstrip("\n") if render == "eos" else text
-        return text if text.endswith(self._eos) else text + " " * (render == "eos") + self._eos
+    def _joined(self, prompt: Prompt | None, reply: str, form: TextForm) -> str:
+        question = prompt[0] if prompt else ""
+        if self.prompts_may_end_in_separator:
+            question = question.removesuffix(form.separator)
+        if form.render == "plain":
+            return (question + form.separator + reply).strip() if prompt else reply
+        return self._ended(question + form.separator + reply if question else reply, form.render)
 
-    def _chat(self, messages: list[dict[str, str]]) -> str:
-        assert self.tokenizer
-        pretrained = self.tokenizer.pretrained
+    def _chat(self, prompt: Prompt | None, reply: str, form: TextForm) -> str:
+        assert self.markup
+        question, turns = prompt or ("", None)
+        messages = [*(turns or [{"role": "user", "content": question}]), {"role": "assistant", "content": reply}]
         try:
-            text = pretrained.apply_chat_template(messages, tokenize=False)
+            text = self.markup.chat(messages)
         except Exception as error:  # Templates raise what they like.
-            raise PipelineError(
-                f"The chat template of {self.tokenizer.name} failed: {brief(error, 160)}. Choose another --render."
+            raise TemplateFailed(
+                f"The chat template of {self.model_name} failed: {brief(error, 160)}. Choose another --render."
             ) from None
-        return text.removeprefix(self._bos_added_by_server)
+        if self.server_adds_bos and self.markup.adds_bos:
+            text = text.removeprefix(self.markup.bos)
+        return self._ended(text, form.render)
 
-    @cached_property
-    def _eos(self) -> str:
-        assert self.tokenizer
-        if not (eos := self.tokenizer.file.eos_token):
-            raise PipelineError(f"The tokenizer {self.tokenizer.name} has no EOS token. Use --render plain.")
-        return eos
-
-    @cached_property
-    def _bos_added_by_server(self) -> str:
-        assert self.tokenizer
-        pretrained = self.tokenizer.pretrained
-        adds_bos = (
-            PROTOCOLS[self.endpoint.protocol].adds_bos and pretrained("a").input_ids[0] == pretrained.bos_token_id
-        )
-        return pretrained.bos_token if adds_bos else ""
+    def _ended(self, text: str, render: Render) -> str:
+        assert self.markup
+        eos = self.markup.eos
+        if render == "chat":
+            return text
+        if render == "chat_no_eos":
+            return text.removesuffix(eos)
+        if render == "eos_unspaced":
+            return text.removesuffix(eos) + eos
+        text = text.rstrip("\n")
+        return text if text.endswith(eos) else f"{text} {eos}"
 
 
 def prompt_pool(batches: Iterable[pa.RecordBatch]) -> list[Prompt]:

@@ -1,28 +1,14 @@
 """Scores a stream of texts: each distinct one once, in batches of like length, saved as the answers arrive."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
-from dataclasses import dataclass
-from itertools import chain
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from rm_pipeline.errors import PipelineError
-from rm_pipeline.evaluation.client import RewardClient
-from rm_pipeline.evaluation.endpoints import Endpoint
-from rm_pipeline.evaluation.identity import (
-    Fingerprint,
-    ModelChanged,
-    check_same_model,
-    confirmed,
-    identity_of,
-    score_key,
-    take_fingerprint,
-)
+from rm_pipeline.evaluation.client import ModelChanged, RewardClient
+from rm_pipeline.evaluation.identity import Fingerprint, check_same_model, score_key
 from rm_pipeline.parallel import ordered_map, progress_bar
-from rm_pipeline.storage.score_cache import ScoreCache, open_scores
+from rm_pipeline.storage.score_cache import ScoreCache
 
 # Texts are sorted within windows of this size, which bounds memory.
 WINDOW_CHARACTERS = 32 << 20
@@ -40,82 +26,79 @@ def _byte_cost(byte: int) -> int:
 BYTE_COSTS = bytes(map(_byte_cost, range(256)))
 
 
-@dataclass(frozen=True)
-class Scored:
-    scores: np.ndarray
-    fingerprint: Fingerprint
-    unscored_causes: dict[str, int]
-    identity: str
+def score_texts(
+    client: RewardClient,
+    fingerprint: Fingerprint,
+    saved: ScoreCache,
+    texts: Iterable[list[str]],
+    total: int,
+    complete: bool,
+) -> np.ndarray:
+    scores = []
+    with progress_bar(client.endpoint.name, total, "texts") as bar:
+        for window in _windows(texts):
+            keys = [score_key(text, client.endpoint) for text in window]
+            known = saved.get(keys)
+            new = {key: text for key, text in zip(keys, window, strict=True) if key not in known}
+            bar.update(len(window) - len(new))
+            try:
+                known |= _send(client, fingerprint, new, complete, saved, bar.update)
+                if new:
+                    check_same_model(client, fingerprint)
+            except ModelChanged:
+                saved.forget(new)
+                raise
+            scores.append(np.fromiter(map(known.__getitem__, keys), float, len(keys)))
+    return np.concatenate(scores)
 
 
-def score_texts(endpoint: Endpoint, texts: Iterable[list[str]], total: int, cache: Path) -> Scored:
-    windows = _windows(texts)
-    first = next(windows)
-    with closing(RewardClient(endpoint)) as client:
-        fingerprint = take_fingerprint(client, list(dict.fromkeys(first))[:4])
-        identity = confirmed(client, identity_of(fingerprint, endpoint.revision, cache), fingerprint, first, cache)
-        scores = []
-        with (
-            open_scores(cache, f"server-{identity}") as saved,
-            progress_bar(endpoint.name, total, "texts") as bar,
-        ):
-            for window in chain([first], windows):
-                keys = [score_key(text, endpoint) for text in window]
-                known = saved.get(keys)
-                new = {key: text for key, text in zip(keys, window, strict=True) if key not in known}
-                bar.update(len(window) - len(new))
-                try:
-                    known |= _send(client, fingerprint, new, saved, bar.update)
-                    if new:
-                        check_same_model(client, fingerprint)
-                except ModelChanged:
-                    saved.forget(new)
-                    raise PipelineError(
-                        f"The model at {endpoint.shown_url} changed during the evaluation, so its new scores were "
-                        "discarded. Run again once the server stays on one checkpoint."
-                    ) from None
-                scores.append(np.fromiter(map(known.__getitem__, keys), float, len(keys)))
-        return Scored(np.concatenate(scores), fingerprint, dict(client.unscored_causes.most_common(5)), identity)
+def score_afresh(client: RewardClient, texts: Sequence[str], complete: bool) -> np.ndarray:
+    """In the order given. Nothing is saved or reused."""
+    batches = _batches(texts, client.batch_size)
+    answers = ordered_map(lambda places: client.score(texts[places], complete), batches, client.endpoint.concurrency)
+    return np.array([score for answer in answers for score in answer])
 
 
 def _send(
     client: RewardClient,
     fingerprint: Fingerprint,
     texts: dict[bytes, str],
+    complete: bool,
     saved: ScoreCache,
     advance: Callable[[int], object],
 ) -> dict[bytes, float]:
-    def send_batch(keys: list[bytes]) -> dict[bytes, float]:
-        scores = dict(zip(keys, client.score([texts[key] for key in keys]), strict=True))
+    # Servers pad a batch to its longest text, so like lengths save most of their work.
+    keys = sorted(texts, key=lambda key: estimated_tokens(texts[key]))
+    ordered = [texts[key] for key in keys]
+
+    def send_batch(places: slice) -> dict[bytes, float]:
+        scores = dict(zip(keys[places], client.score(ordered[places], complete), strict=True))
         is_trusted = True
         try:
             # After each batch, because a run that is cut short never reaches the full check.
-            if client.endpoint.model is None:
+            if client.claimed_identity is None:
                 check_same_model(client, fingerprint, briefly=True)
         except ModelChanged:
             is_trusted = False
             raise
         finally:  # A server that has just gone down did still answer this batch.
             saved.put((key, score) for key, score in scores.items() if is_trusted and not math.isnan(score))
-        advance(len(keys))
+        advance(len(scores))
         return scores
 
-    answers = ordered_map(send_batch, _batches(texts, client.batch_size), client.endpoint.concurrency)
+    answers = ordered_map(send_batch, _batches(ordered, client.batch_size), client.endpoint.concurrency)
     return {key: score for answer in answers for key, score in answer.items()}
 
 
-def _batches(texts: dict[bytes, str], size: int) -> Iterator[list[bytes]]:
-    """Servers pad a batch to its longest text, so like lengths save most of their work."""
-    batch: list[bytes] = []
-    characters = 0
-    for key in sorted(texts, key=lambda key: estimated_tokens(texts[key])):
-        if batch and (len(batch) == size or characters + len(texts[key]) > REQUEST_CHARACTERS):
-            yield batch
-            batch, characters = [], 0
-        batch.append(key)
-        characters += len(texts[key])
-    if batch:
-        yield batch
+def _batches(texts: Sequence[str], size: int) -> Iterator[slice]:
+    start = characters = 0
+    for place, text in enumerate(texts):
+        if place > start and (place - start == size or characters + len(text) > REQUEST_CHARACTERS):
+            yield slice(start, place)
+            start, characters = place, 0
+        characters += len(text)
+    if texts:
+        yield slice(start, len(texts))
 
 
 def estimated_tokens(text: str) -> int:

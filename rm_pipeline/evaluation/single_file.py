@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rm_pipeline.curation.exports import SPLITS
 from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.evaluation import history
 from rm_pipeline.evaluation.comparison import Comparison, choose_incumbent, compare
@@ -19,6 +21,7 @@ from rm_pipeline.evaluation.metrics import score_columns
 from rm_pipeline.evaluation.pairs_to_score import PairsToScore, row_columns
 from rm_pipeline.evaluation.result_files import HISTORY_FOLDER, REGRESSED, REVIEW, beside, companions, is_result
 from rm_pipeline.evaluation.score_files import write_csv
+from rm_pipeline.evaluation.text_choice import FOR_ONE_FILE
 from rm_pipeline.models.token_counter import TokenCounter
 from rm_pipeline.models.tokenizer import Tokenizer
 from rm_pipeline.pairs.duplicates import group_ids
@@ -34,6 +37,10 @@ from rm_pipeline.storage.hashing import text_hashes
 from rm_pipeline.storage.own_files import OwnFiles
 from rm_pipeline.storage.workspace import CACHE_FOLDER
 
+PLAIN_SCRIPT = {"view": "with_prompt", "render": "plain", "sep": ""}
+# Of the train file beside a holdout file, enough to draw the trial's pairs from.
+TRAIN_BATCHES = 16
+
 
 @dataclass(frozen=True)
 class FileEvaluation:
@@ -48,41 +55,64 @@ class FileEvaluation:
 
 def evaluate_file(data: Path, keys: dict[str, str], csv: Path, settings: Settings) -> FileEvaluation:
     """Writes the CSV, and the other files beside it."""
-    endpoints = parse_endpoints(settings, settings.tokenizer)
+    # On a URL, the text is that of the plain script unless a flag says otherwise.
+    for_urls = {name: value for name, value in PLAIN_SCRIPT.items() if name not in settings.model_fields_set}
+    if "auto" in (for_urls.get("view", settings.view), for_urls.get("render", settings.render)):
+        for_urls = {}
+    endpoints = parse_endpoints(settings, settings.tokenizer, settings.view, settings.sep, for_urls)
     _check_paths(data, csv, endpoints)
     cache, past = csv.parent / CACHE_FOLDER, csv.parent / HISTORY_FOLDER
     files = [data / name for name in find_files(data)[0]] if data.is_dir() else [data]
-    hints = {file: hints_for(file.as_posix(), settings.columns) | keys for file in files}
     # Joined to its prompt, a transcript is sent as the file has it.
-    transcripts = (
-        settings.view == "reply_only" or settings.prompt_ablation or any(e.render == "chat" for e in endpoints)
-    )
-    read = {
-        file: pa.Table.from_batches(read_pairs(file, file.name, hints[file], transcripts=transcripts), PAIR_SCHEMA)
-        for file in files
-    }
-    usable = {file: table.filter(table["reason"].is_null()) for file, table in read.items()}
-    if not (usable := {file: table for file, table in usable.items() if len(table)}):
+    transcripts = settings.prompt_ablation or any(map(_may_need_turns, endpoints))
+
+    def hints(file: Path) -> dict[str, str]:
+        return hints_for(file.as_posix(), settings.columns) | keys
+
+    def read(file: Path, most_batches: int | None = None) -> pa.Table:
+        batches = read_pairs(file, file.name, hints(file), transcripts=transcripts)
+        return pa.Table.from_batches(islice(batches, most_batches), PAIR_SCHEMA)
+
+    tables = {file: read(file) for file in files}
+    usable = _with_a_winner(tables)
+    if not usable:
         raise PipelineError(f"{data} holds no pair that has a winner. Give --data_path another file.")
-    named = {
-        file.relative_to(data if data.is_dir() else data.parent).as_posix(): table for file, table in usable.items()
-    }
-    pairs = _pairs_to_score(named, Tokenizer(settings.tokenizer, cache) if settings.tokenizer else None)
+    root = data if data.is_dir() else data.parent
+    pairs = _pairs_to_score(usable, root, Tokenizer(settings.tokenizer, cache) if settings.tokenizer else None)
     rows = _joined(
-        [_original_rows(file, hints[file]).take(table["source_row"]) for file, table in usable.items()], data
+        [_original_rows(file, hints(file)).take(table["source_row"]) for file, table in usable.items()], data
     )
 
-    evaluator = Evaluator(pairs, settings.separator, cache, settings)
-    models = [evaluator.evaluate(endpoint, settings.view, ablation=settings.prompt_ablation) for endpoint in endpoints]
+    train_pairs = None
+    if _split_of(data) == "holdout" and any("auto" in (endpoint.view, endpoint.render) for endpoint in endpoints):
+        train = data.with_stem("train")
+        some = _with_a_winner({train: read(train, TRAIN_BATCHES)})
+        train_pairs = _pairs_to_score(some, root, None) if some else None
+
+    evaluator = Evaluator(pairs, settings, FOR_ONE_FILE, cache, settings, train_pairs=train_pairs)
+    models = [evaluator.evaluate(endpoint) for endpoint in endpoints]
     for model in models:
-        history.record(past, model, pairs, settings.separator)
-    incumbent = choose_incumbent(models, settings.incumbent, past, pairs)
-    comparison = compare(models, incumbent, pairs)
+        history.record(past, model, pairs)
+    comparison = compare(models, choose_incumbent(models, settings, past, pairs), pairs, settings.judge_on)
 
     notes: list[str] = []
     _write_results(OwnFiles(csv.parent, notes.append), csv, models, comparison, pairs, rows)
-    without_winner = sum(map(len, read.values())) - len(pairs)
+    without_winner = sum(map(len, tables.values())) - len(pairs)
     return FileEvaluation(models + comparison.recalled, len(models), comparison, without_winner, notes)
+
+
+def _may_need_turns(endpoint: Endpoint) -> bool:
+    return endpoint.view != "with_prompt" or endpoint.render == "auto" or endpoint.render.startswith("chat")
+
+
+def _with_a_winner(tables: dict[Path, pa.Table]) -> dict[Path, pa.Table]:
+    usable = {file: table.filter(table["reason"].is_null()) for file, table in tables.items()}
+    return {file: table for file, table in usable.items() if len(table)}
+
+
+def _split_of(file: Path) -> str | None:
+    """Known for a train and a holdout file that lie side by side, as in our exports."""
+    return file.stem if file.stem in SPLITS and all(file.with_stem(split).is_file() for split in SPLITS) else None
 
 
 def _write_results(
@@ -120,7 +150,7 @@ def _check_paths(data: Path, csv: Path, endpoints: Sequence[Endpoint]) -> None:
                 )
 
 
-def _pairs_to_score(files: dict[str, pa.Table], tokenizer: Tokenizer | None) -> PairsToScore:
+def _pairs_to_score(files: dict[Path, pa.Table], root: Path, tokenizer: Tokenizer | None) -> PairsToScore:
     table = pa.concat_tables(files.values())
     file_numbers = np.arange(len(files)).repeat(list(map(len, files.values())))
     chunks = table.to_batches()
@@ -138,7 +168,8 @@ def _pairs_to_score(files: dict[str, pa.Table], tokenizer: Tokenizer | None) -> 
         lengths = [pc.utf8_length(table[side]) for side in SIDES]
     index = side_by_side(
         table.select(["source_row", "subset", "chosen_rank", "reject_rank"]),
-        {"source_file": pa.array(list(files)).take(file_numbers), "split": pa.nulls(len(table), pa.string())},
+        {"source_file": pa.array([file.relative_to(root).as_posix() for file in files]).take(file_numbers)},
+        {"split": pa.array(list(map(_split_of, files)), pa.string()).take(file_numbers)},
         hashes,
         {f"{side}_length": length for side, length in zip(SIDES, lengths, strict=True)},
         row_columns(group_ids(file_numbers, table["source_row"].to_numpy())),

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rm_pipeline.errors import PipelineError, brief
+from rm_pipeline.models import training_text
 from rm_pipeline.storage.hashing import digest
 from rm_pipeline.storage.workspace import stamp
 
@@ -27,6 +28,7 @@ def locate(name: str, marker: str, flag: str) -> ModelSource:
     folder = Path(name).expanduser().resolve()
     if folder.is_dir():
         files = sorted(path for path in [*folder.glob("*"), *folder.glob("*/*")] if path.is_file())
+        files = [path for path in files if path.name != training_text.FILE]  # It changes no score.
         return ModelSource(str(folder), None, digest([(str(p.relative_to(folder)), stamp(p)) for p in files]))
     if folder.exists() or name.startswith((".", "/", "~")):
         raise PipelineError(f"{flag} {name} is not a folder. Give the model's folder or its Hugging Face name.")
@@ -47,6 +49,21 @@ def locate(name: str, marker: str, flag: str) -> ModelSource:
             "Check the name, set HF_ENDPOINT to a mirror, or give a local folder."
         ) from None
     return ModelSource(name, revision, digest(name, revision))
+
+
+def training_text_of(source: ModelSource) -> training_text.TrainingText | None:
+    if source.revision is None:
+        return training_text.read_training_text(Path(source.name))
+
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
+
+    try:
+        return training_text.read_training_text(
+            Path(str(hf_hub_download(source.name, training_text.FILE, **source.options))).parent
+        )
+    except (EntryNotFoundError, HfHubHTTPError):
+        return None
 
 
 @cache

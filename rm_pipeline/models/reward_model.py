@@ -11,8 +11,9 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.models.cpu_kernels import use_onednn
 from rm_pipeline.models.device import free_device_memory, resolve_device
-from rm_pipeline.models.hub import ModelSource
-from rm_pipeline.settings import ServerSettings
+from rm_pipeline.models.hub import ModelSource, training_text_of
+from rm_pipeline.models.profile import Markup, Profile, is_openrlhf_config
+from rm_pipeline.settings import DEFAULT_SERVE_MAX_LENGTH, ServerSettings
 
 CPU_BATCH_TOKENS, GPU_BATCH_TOKENS = 2048, 32_768
 # A batch ends where the next text would be padded by more than this share. A GPU gains more from size than it loses.
@@ -30,7 +31,7 @@ class RewardModel:
         try:
             config = AutoConfig.from_pretrained(source.name, **options)
             self.tokenizer = AutoTokenizer.from_pretrained(source.name, **options)
-            self.is_openrlhf = _is_openrlhf(config, settings)
+            self.is_openrlhf = bool(settings.value_head_prefix) or is_openrlhf_config(config.to_dict())
             self._model = self._load(source.name, config, settings, options)
         except PipelineError:
             raise
@@ -43,8 +44,10 @@ class RewardModel:
             raise PipelineError(f"Cannot load the reward model {source.name}: {brief(error, 200)} {fix}") from None
 
         text_config = config.get_text_config()
+        self._training_text = training_text_of(source)
+        trained_length = self._training_text.max_length if self._training_text else None
         limits = (
-            settings.serve_max_length,
+            settings.serve_max_length or max(DEFAULT_SERVE_MAX_LENGTH, trained_length or 0),
             getattr(text_config, "max_position_embeddings", None),
             self.tokenizer.model_max_length,
         )
@@ -64,13 +67,17 @@ class RewardModel:
         self._std = float(config.std) if settings.normalize_reward else 1.0
 
     @property
-    def render(self) -> str:
-        """How such a model most likely saw its texts in training."""
-        return "eos" if self.is_openrlhf else "chat" if self.tokenizer.chat_template else "plain"
+    def profile(self) -> Profile:
+        return Profile(
+            training_text=self._training_text,
+            markup=Markup.of(self.tokenizer),
+            is_openrlhf=self.is_openrlhf,
+            max_length=self.max_length,
+        )
 
-    def score(self, texts: Sequence[str]) -> tuple[list[float], list[bool]]:
-        """Each text's score, and whether the text was cut."""
-        encoded = {text: self._encode(text) for text in dict.fromkeys(texts)}
+    def score(self, texts: Sequence[str], complete: bool = False) -> tuple[list[float], list[bool]]:
+        """Each text's score, and whether the text was cut. `complete` texts get no special tokens added."""
+        encoded = {text: self._encode(text, complete) for text in dict.fromkeys(texts)}
         distinct = sorted({tokens for tokens, _ in encoded.values()}, key=lambda tokens: (-len(tokens), tokens))
         scores: dict[tuple[int, ...], float] = {}
         for batch in self._batches(distinct):
@@ -108,15 +115,18 @@ class RewardModel:
         use_onednn(model.to(self.device).eval())
         return model
 
-    def _encode(self, text: str) -> tuple[tuple[int, ...], bool]:
+    def _encode(self, text: str, complete: bool) -> tuple[tuple[int, ...], bool]:
         tokenizer, most = self.tokenizer, self.max_length * CHARACTERS_PER_TOKEN
         kept = text[:most] if tokenizer.truncation_side == "right" else text[-most:]
         # OpenRLHF adds no special tokens, and a chat template has already added its BOS.
-        special = not self.is_openrlhf and not (tokenizer.bos_token and text.startswith(tokenizer.bos_token))
+        has_bos = tokenizer.bos_token and text.startswith(tokenizer.bos_token)
+        special = not (complete or self.is_openrlhf or has_bos)
         encode = partial(tokenizer, kept, add_special_tokens=special, truncation=True)
         encoded = encode(max_length=self.max_length + 1)["input_ids"]
         if is_long := len(encoded) > self.max_length:
             encoded = encode(max_length=self.max_length)["input_ids"]
+            if self.is_openrlhf and tokenizer.eos_token and text.endswith(tokenizer.eos_token):
+                encoded[-1] = tokenizer.eos_token_id  # As its trainer does after cutting.
         if not encoded:
             raise PipelineError("An empty text has no tokens, and so no score.")
         return tuple(encoded), is_long or len(text) > most
@@ -161,9 +171,3 @@ class RewardModel:
         else:
             logits = self._model(input_ids=ids, attention_mask=mask).logits
         return ((logits[:, 0].float() - self._mean) / self._std).tolist()
-
-
-def _is_openrlhf(config: Any, settings: ServerSettings) -> bool:
-    marks = ("value_head_prefix", "normalize_reward", "std")
-    is_named = bool(settings.value_head_prefix) or "RewardModel" in (config.architectures or ())
-    return is_named or any(hasattr(config, mark) for mark in marks)

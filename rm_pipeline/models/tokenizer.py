@@ -9,6 +9,7 @@ from typing import Any
 
 from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.models.hub import ModelSource, locate
+from rm_pipeline.models.profile import Markup
 from rm_pipeline.storage.files import atomic_path, read_json, write_json
 from rm_pipeline.storage.hashing import code_version, file_digest
 
@@ -23,7 +24,6 @@ class TokenizerFile:
     path: Path
     identity: str
     special_tokens: list[str]
-    eos_token: str | None
 
 
 class Tokenizer:
@@ -40,7 +40,7 @@ class Tokenizer:
         if file := self.file_at_hand():
             return file
         file = self._export(self._record.with_suffix(".export"))
-        write_json(self._record, {"identity": file.identity, "eos_token": file.eos_token})
+        write_json(self._record, {"identity": file.identity})
         return file
 
     def file_at_hand(self) -> TokenizerFile | None:
@@ -49,11 +49,20 @@ class Tokenizer:
             return shipped
         known, path = read_json(self._record), self._record.with_suffix(".export")
         is_whole = known and path.exists() and file_digest(path) == known["identity"]
-        return _describe(path, known["eos_token"]) if is_whole else None
+        return _describe(path) if is_whole else None
 
     @property
     def _record(self) -> Path:
         return self._cache / "tokenizers" / code_version() / f"{self.source.identity}.json"
+
+    @cached_property
+    def markup(self) -> Markup:
+        path = self._record.with_suffix(".markup")
+        if saved := read_json(path):
+            return Markup(**saved)
+        markup = Markup.of(self.pretrained)
+        write_json(path, markup.model_dump())
+        return markup
 
     @cached_property
     def pretrained(self) -> Any:
@@ -82,7 +91,7 @@ class Tokenizer:
         ):
             return None
         try:
-            file = _describe(folder / "tokenizer.json", options.get("eos_token"))
+            file = _describe(folder / "tokenizer.json")
         except (OSError, ValueError, KeyError):
             return None
         return file if all(options[name] in file.special_tokens for name in TOKEN_OPTIONS & options.keys()) else None
@@ -96,13 +105,13 @@ class Tokenizer:
         self.pretrained.backend_tokenizer.no_padding()
         with atomic_path(path) as scratch:
             self.pretrained.backend_tokenizer.save(os.fspath(scratch), pretty=False)
-        return _describe(path, self.pretrained.eos_token)
+        return _describe(path)
 
 
-def _describe(path: Path, eos_token: str | None) -> TokenizerFile:
+def _describe(path: Path) -> TokenizerFile:
     # The added tokens come early, and parsing the megabytes of vocabulary after them would be wasted.
     content = path.read_bytes()
     start = content.index(b"[", content.index(b'"added_tokens"'))
     end = content.find(b'"normalizer":', start) % (len(content) + 1)
     added = json.JSONDecoder().raw_decode(content[start:end].decode())[0]
-    return TokenizerFile(path, file_digest(path), [token["content"] for token in added if token["special"]], eos_token)
+    return TokenizerFile(path, file_digest(path), [token["content"] for token in added if token["special"]])

@@ -3,9 +3,9 @@
 import dagster as dg
 
 from rm_pipeline.curation.findings import FINDINGS
-from rm_pipeline.evaluation.comparison import unmet_requirement
 from rm_pipeline.evaluation.doubts import DOUBTS
 from rm_pipeline.evaluation.endpoints import BASELINE
+from rm_pipeline.evaluation.verdict import unmet_requirement
 from rm_pipeline.reading.columns import hints_for
 from rm_pipeline.settings import EvaluationSettings
 from rm_pipeline.storage.workspace import Facts
@@ -16,6 +16,7 @@ DESCRIPTIONS = {
     "format_rule_applies": "At least one reply passes the format rule.",
     "both_splits_filled": "The train and the holdout set both have pairs.",
     "release_gate": "The candidate is not worse than the incumbent, or is better if that is required.",
+    "no_weak_spot": "The candidate is not surely worse on any file or subset.",
     "above_baseline": "The candidate is not worse than the n-gram baseline.",
     "column_rules_match": "Each rule of the columns setting matches a file.",
     "labels_hold": "In no file do all models oppose most of the labels.",

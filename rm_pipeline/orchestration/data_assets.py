@@ -128,12 +128,13 @@ def training_sets(
     storage: use.StorageResource,
     cluster: use.ClusterResource,
     exports: use.ExportsResource,
+    audit: use.AuditResource,
     text: use.TextResource,
 ) -> dg.MaterializeResult:
     """Train and holdout sets, split by prompt, without near-duplicates or benchmark prompts. One row per train pair."""
     with step(context, storage, cluster) as run:
         result = build_training_sets(
-            run.workspace, run.workspace.latest("reply_only_pairs"), exports, storage, text.separator
+            run.workspace, run.workspace.latest("reply_only_pairs"), exports, storage, text.separator, audit.max_length
         )
         metadata = result.facts | described_file(result.output(export_path(exports.export[-1], "train")))
         return run.finish(result, metadata, [checks.both_splits_filled(result.facts, exports.holdout)])

@@ -8,6 +8,7 @@ from rm_pipeline.evaluation.doubts import DOUBTS, find_doubts
 from rm_pipeline.evaluation.endpoints import parse_endpoints
 from rm_pipeline.evaluation.http_eval import compare_models, evaluate_pairs
 from rm_pipeline.evaluation.result_files import REGRESSED
+from rm_pipeline.evaluation.verdict import weak_spots
 from rm_pipeline.orchestration import checks
 from rm_pipeline.orchestration import resources as use
 from rm_pipeline.orchestration.data_assets import data_audit, reply_only_pairs, training_sets
@@ -16,9 +17,22 @@ from rm_pipeline.orchestration.steps import GROUP, step
 from rm_pipeline.report.page import build_report
 from rm_pipeline.rewards.rule_rewards import OUTPUT, score_rules
 from rm_pipeline.settings import ServerSettings
+from rm_pipeline.storage.workspace import Facts
 
 GPU_POOL = "gpu"
-HEADLINE = ("view", "accuracy", "wins", "ties", "losses", "unscored", "longer_wins")
+
+
+def _headline(model: Facts) -> Facts:
+    headline = model["headline"]
+    return {
+        "accuracy": headline["accuracy"],
+        "judged on": headline["on"],
+        "train accuracy": model["splits"].get("train", {}).get("accuracy"),
+        **{name: headline[name] for name in ("wins", "ties", "losses", "unscored", "longer_wins")},
+        "view": model["view"],
+        "render": model["model"]["render"],
+        "text decided by": model["model"]["text_decided_by"],
+    }
 
 
 @dg.asset(
@@ -73,14 +87,14 @@ def http_eval(
         own_server = ServerSettings(
             **{k: v for group in (rules, embedder, serving, device) for k, v in group.model_dump().items()}
         )
-        servers, counter = parse_endpoints(endpoints, tokenizer.tokenizer), tokenizer.open(embedder, run.workspace)
+        servers = parse_endpoints(endpoints, tokenizer.tokenizer, evaluation.view, text.sep)
+        counter = tokenizer.open(embedder, run.workspace)
         baseline = run.workspace.latest("baseline_model")
-        result = evaluate_pairs(run.workspace, baseline, servers, evaluation, own_server, counter, text.separator)
+        result = evaluate_pairs(run.workspace, baseline, servers, evaluation, own_server, counter)
         models = result.facts["models"]
-        rows = [{"model": model["model"]["name"]} | {name: model[name] for name in HEADLINE} for model in models]
-        metadata = {name: models[0][name] for name in (*HEADLINE, "interval", "model", "sent_sample")} | {
-            "models": table(rows)
-        }
+        rows = [{"model": model["model"]["name"]} | _headline(model) for model in models]
+        metadata = _headline(models[0]) | {"interval": models[0]["headline"]["interval"], "models": table(rows)}
+        metadata |= {name: models[0][name] for name in ("model", "sent_sample")}
         outcomes = [checks.outcome(*doubt) for doubt in find_doubts(models, evaluation.min_coverage).items()]
         return run.finish(result, metadata | described_file(result.output("http_eval.parquet")), outcomes)
 
@@ -88,19 +102,20 @@ def http_eval(
 @dg.asset(
     group_name=GROUP,
     deps=[http_eval],
-    check_specs=checks.specs("model_comparison", "release_gate", "above_baseline", "labels_hold"),
+    check_specs=checks.specs("model_comparison", "release_gate", "no_weak_spot", "above_baseline", "labels_hold"),
 )
 def model_comparison(
     context: dg.AssetExecutionContext, storage: use.StorageResource, evaluation: use.EvaluationResource
 ) -> dg.MaterializeResult:
-    """The candidate against the incumbent, on the pairs that both scored. One row per pair that regressed."""
+    """The candidate against the incumbent, on the holdout pairs that both scored. One row per pair that regressed."""
     with step(context, storage) as run:
-        result = compare_models(run.workspace, run.workspace.latest("http_eval"), evaluation.incumbent)
+        result = compare_models(run.workspace, run.workspace.latest("http_eval"), evaluation)
         facts = result.facts
         metadata = {
             name: facts.get(name) for name in ("sentence", "verdict", "difference", "worst_subset", "to_review")
         }
-        outcomes = [checks.release_gate(facts, evaluation), checks.above_baseline(facts), checks.labels_hold(facts)]
+        outcomes = [checks.release_gate(facts, evaluation), checks.outcome("no_weak_spot", weak_spots(facts))]
+        outcomes += [checks.above_baseline(facts), checks.labels_hold(facts)]
         return run.finish(result, metadata | described_file(result.output(REGRESSED)), outcomes)
 
 

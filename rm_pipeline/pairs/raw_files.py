@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rm_pipeline.errors import PipelineError
+from rm_pipeline.models import training_text
 from rm_pipeline.pairs.result_names import results_in
 from rm_pipeline.parallel import ordered_map
 from rm_pipeline.reading.columns import matches
@@ -14,8 +15,8 @@ from rm_pipeline.storage.own_files import COPIES_FOLDER
 from rm_pipeline.storage.publishing import read_manifest
 from rm_pipeline.storage.workspace import Result, Workspace, stamp
 
-# Hidden files, Excel's lock files, what macOS leaves in archives, and the copies that we keep of changed results.
-UNLISTED = (".", "~$", "__MACOSX", COPIES_FOLDER)
+# Hidden files, Excel's lock files, what macOS leaves in archives, and two names of our own.
+UNLISTED = (".", "~$", "__MACOSX", COPIES_FOLDER, training_text.FILE)
 DELIVERY_NANOSECONDS = 3600 * 10**9
 
 

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from rm_pipeline.evaluation.doubts import find_doubts
 from rm_pipeline.evaluation.result_files import REGRESSED, REVIEW
+from rm_pipeline.evaluation.verdict import count_of
 from rm_pipeline.pairs.length_stats import HISTOGRAM
 from rm_pipeline.storage.files import atomic_path, read_json
 from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace
@@ -72,6 +73,7 @@ def write_page(
         "percent": lambda share: "–" if share is None else f"{share:.1%}",
         "points": lambda share: f"{100 * share:+.1f}",
         "count": "{:,}".format,
+        "counted": count_of,
         "words": lambda name: name.replace("_", " "),
     }
     examples = {"regressed": regressed[:EXAMPLES].to_pylist(), "review": review[:EXAMPLES].to_pylist()}

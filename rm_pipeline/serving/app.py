@@ -1,4 +1,4 @@
-"""OpenRLHF's `/get_reward` protocol, and `/health`."""
+"""OpenRLHF's `/get_reward` protocol, `/health` and `/profile`."""
 
 import asyncio
 import hmac
@@ -29,6 +29,7 @@ class RewardRequest(BaseModel):
     query: list[str] = Field(min_length=1, max_length=MAX_TEXTS, fail_fast=True)
     prompts: list[Any] | None = None
     labels: list[Any] | None = None
+    add_special_tokens: bool = True
 
 
 def build_app(scorer: Scorer, max_queue: int, api_key: str = "") -> FastAPI:
@@ -45,16 +46,25 @@ def build_app(scorer: Scorer, max_queue: int, api_key: str = "") -> FastAPI:
         given = request.headers.get("Authorization", "").encode("latin-1")
         return not api_key or hmac.compare_digest(given, f"Bearer {api_key}".encode())
 
+    def require_key(request: Request) -> None:
+        if not is_authorised(request):
+            raise HTTPException(401, "Send the API key as a bearer token.", {"WWW-Authenticate": "Bearer"})
+
     @app.get("/health")
     async def health(request: Request) -> dict[str, Any]:
-        details = {name: getattr(scorer, name) for name in ("name", "identity", "device", "max_length")}
+        details = {name: getattr(scorer, name) for name in ("name", "identity", "device")}
+        details["max_length"] = scorer.profile.max_length
         details |= {"waiting": batcher.waiting} | {name: counts[name] for name in ("scored", "truncated", "failed")}
         return {"status": "ok"} | (details if is_authorised(request) else {})
 
+    @app.get("/profile")
+    async def profile(request: Request) -> dict[str, Any]:
+        require_key(request)
+        return scorer.profile.model_dump()
+
     @app.post("/get_reward")
     async def get_reward(request: Request) -> Response:
-        if not is_authorised(request):
-            raise HTTPException(401, "Send the API key as a bearer token.", {"WWW-Authenticate": "Bearer"})
+        require_key(request)
         body = bytearray()
         try:
             async for chunk in request.stream():
@@ -99,4 +109,5 @@ def _queries(body: bytearray) -> list[Query]:
     for name, values in (("prompts", request.prompts), ("labels", request.labels)):
         if values and len(values) != len(request.query):
             raise HTTPException(422, f"{name} has {len(values)} entries for {len(request.query)} queries.")
-    return [Query(*row) for row in zip_longest(request.query, request.prompts or (), request.labels or ())]
+    rows = zip_longest(request.query, request.prompts or (), request.labels or ())
+    return [Query(text, prompt, label, not request.add_special_tokens) for text, prompt, label in rows]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.models import baseline
 from rm_pipeline.models.device import resolve_device
 from rm_pipeline.models.hub import locate
+from rm_pipeline.models.profile import Profile
 from rm_pipeline.rewards.api import REWARDS
 from rm_pipeline.rewards.queries import score_queries
 from rm_pipeline.settings import RewardSettings, ServerSettings
@@ -22,6 +23,8 @@ class Query(NamedTuple):
     text: str
     prompt: str | None = None
     label: Any = None
+    # Whether the text is to be tokenized as it stands.
+    complete: bool = False
 
 
 # "rewards", and any further figures per query.
@@ -34,10 +37,9 @@ class Scorer:
     identity: str
     score: Callable[[Sequence[Query]], Scores]
     device: str = "cpu"
-    # For a language model: where its tokenizer is, how much it reads, and how its texts should end.
+    # For a language model: where its tokenizer is, and what text it reads.
     tokenizer: str | None = None
-    max_length: int | None = None
-    render: str = "plain"
+    profile: Profile = field(default_factory=Profile)
 
 
 @contextmanager
@@ -58,9 +60,7 @@ def loaded_scorer(name: str, settings: ServerSettings) -> Iterator[Scorer]:
         recipe = settings.model_dump(include={"dtype", "normalize_reward", "value_head_prefix"})
         identity = digest(source.identity, recipe, model.max_length)[:16]
         try:
-            yield Scorer(
-                name, identity, _remembering(model.score), model.device, source.name, model.max_length, model.render
-            )
+            yield Scorer(name, identity, _remembering(model.score), model.device, source.name, model.profile)
         finally:
             model.release()
 
@@ -70,7 +70,7 @@ def _rule_scorer(name: str, settings: ServerSettings) -> Scorer:
         resolve_device(settings.device)
 
     def score(queries: Sequence[Query]) -> Scores:
-        texts, prompts, labels = zip(*queries, strict=True)
+        texts, prompts, labels, _ = zip(*queries, strict=True)
         try:
             return score_queries(name, texts, prompts, labels, settings)
         except (TypeError, ValueError, ZeroDivisionError) as error:
@@ -80,16 +80,21 @@ def _rule_scorer(name: str, settings: ServerSettings) -> Scorer:
     return Scorer(name, digest(name, recipe, code_version())[:16], score, settings.device)
 
 
-def _remembering(score: Callable[[list[str]], tuple[list[float], list[bool]]]) -> Callable[[Sequence[Query]], Scores]:
+def _remembering(
+    score: Callable[[list[str], bool], tuple[list[float], list[bool]]],
+) -> Callable[[Sequence[Query]], Scores]:
     """Ranked data sends one reply in many pairs, and a policy often repeats itself."""
-    remembered: dict[bytes, tuple[float, bool]] = {}
+    remembered: dict[tuple[bytes, bool], tuple[float, bool]] = {}
 
     def score_new(queries: Sequence[Query]) -> Scores:
         if len(remembered) > REMEMBERED_TEXTS:
             remembered.clear()
-        keys = [text_key(query.text) for query in queries]
-        if new := {key: query.text for key, query in zip(keys, queries, strict=True) if key not in remembered}:
-            remembered.update(zip(new, zip(*score(list(new.values())), strict=True), strict=True))
+        keys = [(text_key(query.text), query.complete) for query in queries]
+        texts = {key: query.text for key, query in zip(keys, queries, strict=True) if key not in remembered}
+        for complete in {complete for _, complete in texts}:
+            new = [key for key in texts if key[1] == complete]
+            scores, cuts = score([texts[key] for key in new], complete)
+            remembered.update(zip(new, zip(scores, cuts, strict=True), strict=True))
         return {"rewards": [remembered[key][0] for key in keys], "truncated": [int(remembered[key][1]) for key in keys]}
 
     return score_new

@@ -34,12 +34,14 @@ def test_a_first_run_takes_the_sample_through_the_whole_chain():
     output = invoke("run")
     assert "model-written sample" in output
     assert "the embedder's" in output
-    assert re.search(r"\nVerdict .+\nReport +data/out/sample/report.html\n", output)
+    assert re.search(r"\nNote +No model was named.+\nReport +data/out/sample/report.html\n", output)
+    assert "worse" not in output
     out = Path("data/out/sample")
     kept, dropped = rows_of(out / "reply_only_pairs.parquet"), rows_of(out / "dropped_pairs.parquet")
     assert len(kept) + len(dropped) == len(sample_rows())
     assert {row["reason"] for row in dropped} == {"empty", "identical", "duplicate", "contradiction", "length_gap"}
     assert len(rows_of(out / "rule_rewards.parquet")) == 2 * len(kept) == 2 * len(rows_of(out / "http_eval.parquet"))
+    assert json_of(out / "model_comparison.json")["verdict"] is None
     assert json_of(out / "http_eval.json")["view"] == "reply_only"
     assert {row["split"] for row in rows_of(out / "other_models/baseline.parquet")} == {"holdout"}
 
@@ -113,17 +115,17 @@ def test_outputs_of_older_data_are_set_aside(run):
 
 
 def test_unscored_pairs_raise_a_warning(run, serve):
-    server = serve(lambda text: None if text.startswith("bad a1 ") else len(text))
+    server = serve(lambda text: None if "bad a1 " in text else len(text))
     assert "1 of 40 pairs are unscored" in run("--server-url", server.url, "--quantile", "1")
 
 
 def test_a_release_gate_in_the_pipeline(run, serve):
-    write_pairs("raw/a.parquet", some_pairs(120))
+    write_pairs("raw/a.parquet", some_pairs(500))
     good, bad = serve(lambda text: text.count("good") + hash_score(text) / 2), serve()
     assert "old is better than" in run(
         "--server-url", f"old={good.url}", "--server-url", bad.url, "--require", "better"
     )
-    assert all(text.endswith(" <|im_end|>") and text.count("<|") == 1 for text in good.data_texts())
+    assert json_of("out/http_eval.json")["sent_sample"][0] == "good a0 <|im_end|>"
 
     good.shutdown()
     shutil.rmtree("out/.rm-cache")
@@ -144,9 +146,11 @@ def test_warnings_for_an_idle_column_rule_and_a_model_below_the_baseline(run, se
     assert "worse than the n-gram baseline" in output
 
 
-def test_one_pair_is_enough_for_a_run(run):
+def test_one_pair_is_enough_for_a_run(run, serve):
     write_pairs("raw/a.parquet", some_pairs(1))
-    assert "no second model" in run()
+    assert "no second model" in run("--server-url", serve().url)
+    two = ["--server-url", serve().url, "--server-url", serve(len).url, "--holdout", "0"]
+    assert "there is no held-out pair" in run(*two, "--require", "not_worse", expect=3)
 
 
 def test_two_raw_folders_of_one_name_do_not_replace_each_other(tokenizer):

@@ -24,7 +24,8 @@ SENTENCE = "秋天的傍晚，我们沿着河边的小路慢慢散步，看见�
 @pytest.fixture
 def export(tokenizer):
     def run(**chosen):
-        result = build_training_sets(*prepare(tokenizer, quantile=1), TrainingSetSettings(**chosen), Settings(), "\n")
+        prepared = prepare(tokenizer, quantile=1)
+        result = build_training_sets(*prepared, TrainingSetSettings(**chosen), Settings(), "\n", 1024)
         return result.output("training_sets")
 
     return run

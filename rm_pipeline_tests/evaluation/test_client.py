@@ -11,8 +11,9 @@ from rm_pipeline.errors import PipelineError
 from rm_pipeline.evaluation.client import RewardClient
 from rm_pipeline.evaluation.endpoints import Endpoint
 from rm_pipeline.evaluation.identity import PROBES
-from rm_pipeline.evaluation.scoring import score_texts
-from rm_pipeline_tests.support import free_port, hash_score
+from rm_pipeline.evaluation.single_file import evaluate_file
+from rm_pipeline.settings import Settings
+from rm_pipeline_tests.support import free_port, hash_score, json_of, write_pairs
 
 TEXTS = [f"text {n} " + "x" * (n * 7 % 10) for n in range(10)]
 EXPECTED = list(map(hash_score, TEXTS))
@@ -23,7 +24,12 @@ def endpoint(url, **options):
 
 
 def scores_of(server, texts=TEXTS, **options):
-    return score_texts(endpoint(server.url, **options), [texts], len(texts), Path("cache")).scores.tolist()
+    """Each two texts are a pair's replies."""
+    write_pairs("pairs.parquet", [("", *pair) for pair in zip(texts[::2], texts[1::2], strict=True)])
+    flags = {"name": "model", "backoff": 0.001, "view": "reply_only"} | options
+    url = ",".join([f"{flags.pop('name')}={server.url}", *(f"{k}={v}" for k, v in flags.items() if v is not None)])
+    found = evaluate_file(Path("pairs.parquet"), {}, Path("scores.csv"), Settings(server_url=[url]))
+    return found.models[0].scores.ravel().tolist()
 
 
 def test_each_distinct_text_is_sent_once_in_order_of_length(serve):
@@ -66,7 +72,7 @@ def test_a_missing_score_is_unscored_and_asked_for_again(serve, value):
     assert math.isnan(scores_of(server)[0])
     server.score, server.answered = hash_score, []
     assert scores_of(server) == EXPECTED
-    assert server.data_texts() == TEXTS[:1]
+    assert server.data_texts().count(TEXTS[0]) == 1
 
 
 def test_a_server_that_is_down_or_hangs_fails(serve):
@@ -83,8 +89,8 @@ def test_an_interrupted_evaluation_resumes(serve):
     with pytest.raises(PipelineError, match="not working"):
         scores_of(server, batch_size=2, concurrency=1)
     restarted = serve()
-    assert scores_of(restarted, batch_size=2) == EXPECTED
-    assert sorted(restarted.data_texts() + server.data_texts()) == sorted(TEXTS)
+    assert scores_of(restarted, batch_size=2, spot_checks=1) == EXPECTED
+    assert len(restarted.data_texts() + server.data_texts()) <= len(TEXTS) + 1
 
 
 def test_another_checkpoint_at_the_same_url_reuses_nothing(serve):
@@ -100,12 +106,49 @@ def test_models_that_agree_on_the_probes_only_are_told_apart(serve):
         assert scores_of(server) == [score + offset for score in EXPECTED]
 
 
-def test_a_renamed_model_keeps_its_scores_after_a_spot_check(serve):
-    texts = [f"text {n}" for n in range(500)]
+def test_saved_scores_are_reused_after_a_spot_check_that_is_drawn_afresh(serve):
+    texts, drawn = [f"text {n}" for n in range(2000)], []
     scores_of(serve(), texts, name="new")
-    scores_of(renamed := serve(), texts, name="old")
-    assert 0 < len(renamed.data_texts()) <= 32
-    assert set(scores_of(serve(lambda text: hash_score(text) if text in PROBES else 7), texts, name="other")) == {7}
+    for name in ("new", "renamed"):
+        scores_of(server := serve(), texts, name=name)
+        drawn.append(server.data_texts())
+    assert list(map(len, drawn)) == [300, 300]
+    assert len(set(drawn[0]) & set(drawn[1])) < 100
+    assert json_of("scores.json")["spot_check"] == {"texts": 300, "can_miss": pytest.approx(0.01, abs=1e-4)}
+
+
+def test_a_checkpoint_that_differs_only_on_refusals_gets_its_own_scores_and_the_old_one_keeps_its(serve):
+    texts = [f"Sorry, no {n}" if n % 10 == 0 else f"text {n}" for n in range(2000)]
+
+    def stricter(text):
+        return len(text) - text.startswith("Sorry") / 100
+
+    server = serve()
+    for score, is_known in [(len, False), (stricter, False), (len, True), (stricter, True)]:
+        server.score, server.answered = score, []
+        assert scores_of(server, texts) == list(map(score, texts))
+        assert (len(server.data_texts()) == 300) == is_known
+
+
+def claiming(serve, identity, score=hash_score):
+    return serve(intercept=lambda r: (200, {"rewards": list(map(score, r.texts)), "identity": identity()}))
+
+
+def test_the_identity_that_a_server_sends_tells_apart_what_no_spot_check_would(serve):
+    texts = [f"text {n}" for n in range(2000)]
+    scores_of(claiming(serve, lambda: "one"), texts)
+    changed = claiming(serve, lambda: "two", lambda text: 7 if text == "text 0" else hash_score(text))
+    assert scores_of(changed, texts, spot_checks=1)[0] == 7
+
+    answers = itertools.count()
+    with pytest.raises(PipelineError, match="changed during the evaluation"):
+        scores_of(claiming(serve, lambda: str(next(answers) > 20)), texts)
+
+
+def test_noise_that_the_probes_do_not_show_is_not_taken_for_another_checkpoint(serve):
+    generator, texts = random.Random(0), [f"text {n}" for n in range(400)]
+    server = serve(lambda text: hash_score(text) + (0 if text in PROBES else generator.gauss(0, 0.01)))
+    assert scores_of(server, texts) == scores_of(server, texts)
 
 
 def test_a_checkpoint_swapped_midway_fails_and_leaves_no_scores(serve):
@@ -137,7 +180,7 @@ def test_raising_the_length_limit_scores_long_texts_again(serve):
     for limit in (8000, 16_000):
         server = serve(lambda text, limit=limit: hash_score(text[:limit]))
         scores = scores_of(server, texts, server_max_length=limit)
-    assert (scores, server.data_texts()) == (list(map(hash_score, texts)), texts[1:])
+    assert scores == list(map(hash_score, texts))
 
 
 def test_netrc_supplies_a_password_unless_there_is_a_token(serve, monkeypatch):

@@ -24,9 +24,11 @@ def knows(text):
 
 
 def test_accuracy_over_pairs_and_over_subsets(serve):
-    write_pairs("pairs.parquet", [*some_pairs(9), ("q", "bad", "good")], subset=["easy"] * 9 + ["hard"])
+    pairs = [*some_pairs(9), ("q", "bad", "good"), *some_pairs(10, "b")]
+    write_pairs("pairs.parquet", pairs, subset=["easy"] * 9 + ["hard"] + [None] * 10)
     found = evaluate(serve(knows).url)
-    assert (found["accuracy"], found["accuracy_over_subsets"]) == (0.9, {"accuracy": 0.5, "subsets": 2})
+    assert (found["accuracy"], found["accuracy_over_subsets"]) == (0.95, {"accuracy": 0.5, "subsets": 2, "pairs": 10})
+    assert "mean over 2 subsets 50.0%, covering 10 of 20 pairs" in found["output"]
     assert [(subset["wins"], subset["pairs"]) for subset in found["subsets"].values()] == [(9, 9), (0, 1)]
 
 
@@ -139,6 +141,9 @@ def test_too_little_evidence_passes_no_gate(serve):
     write_pairs("pairs.parquet", some_pairs(5))
     assert "It takes 30 pairs" in evaluate(serve(knows).url, serve(knows).url, flags=gate, expect=3)
     write_pairs("pairs.parquet", some_pairs(90))
+    assert "--margin allows 2" in evaluate(serve(knows).url, serve(knows).url, flags=gate, expect=3)
+    evaluate(serve(knows).url, serve(knows).url, flags=[*gate, "--margin", "0.1"], expect=0)
+    write_pairs("pairs.parquet", some_pairs(300))
     evaluate(serve(knows).url, serve(knows).url, flags=gate, expect=0)
     patchy = serve(lambda text: None if "a1" in text else knows(text) + 1)
     assert "--min-coverage" in evaluate(patchy.url, serve(knows).url, flags=gate, expect=3)

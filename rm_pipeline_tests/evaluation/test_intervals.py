@@ -46,7 +46,7 @@ def test_difference_intervals_cover(design):
         ).difference_interval()
         return low <= 0.05 <= high
 
-    assert 0.93 <= coverage(design, 0.75, covers) <= 0.975
+    assert coverage(design, 0.75, covers) >= 0.95
 
 
 def test_ignoring_the_prompts_would_not_cover():

@@ -128,7 +128,7 @@ def test_the_pipeline_starts_and_stops_a_named_model(save, tokenizer):
     write_pairs("raw/a.parquet", some_pairs(30))
     invoke("run", "--raw", "raw", "--out", "out", "--tokenizer", tokenizer, "--server-url", "new=model:model")
     [sent, _] = json_of("out/http_eval.json")["sent_sample"]
-    assert sent == "good a0 <|im_end|>"
+    assert sent.endswith("good a0 <|im_end|>")
     assert rows_of("out/http_eval.parquet")[0]["chosen_score"] == pytest.approx(
         load("model").score([sent])[0][0], abs=1e-4
     )

@@ -2,6 +2,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import pytest
 import requests
 from playwright.sync_api import expect
 
@@ -16,6 +17,8 @@ from rm_pipeline_tests.support import (
     wait_for,
     write_pairs,
 )
+
+pytestmark = pytest.mark.slow
 
 
 def run_statuses(url):

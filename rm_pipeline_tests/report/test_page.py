@@ -10,15 +10,15 @@ HTML = '<img src=x onerror="document.title=1"><script>document.title=1</script><
 @pytest.mark.parametrize("command", ["run", "eval"])
 def test_the_report_is_self_contained_safe_and_fits_a_phone(page, serve, tokenizer, command):
     pairs = [
-        (prompt + HTML, f"{chosen} 中文回答 {HTML}{'w' * 300}", reject) for prompt, chosen, reject in some_pairs(60)
+        (prompt + HTML, f"{chosen} 中文回答 {HTML}{'w' * 300}", reject) for prompt, chosen, reject in some_pairs(120)
     ]
-    write_pairs("raw/<i>a.parquet", pairs, subset=[HTML, "写作"] * 30)
+    write_pairs("raw/<i>a.parquet", pairs, subset=[HTML, "写作"] * 60)
     servers = [
         f"--server-url={serve(lambda text: -len(text) + hash_score(text)).url}",
         f"--server-url={serve(len).url}",
     ]
     flags = {
-        "run": ["--raw", "raw", "--out", ".", "--tokenizer", tokenizer, "--prompt-ablation"],
+        "run": ["--raw", "raw", "--out", ".", "--tokenizer", tokenizer, "--prompt-ablation", "--judge-on", "all"],
         "eval": ["--data_path", "raw/<i>a.parquet", "--report", "report.html"],
     }
     invoke(command, *flags[command], *servers)

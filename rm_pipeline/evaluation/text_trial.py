@@ -1,0 +1,69 @@
+"""Finds the text that a model was trained on by trying the possible ones on train pairs: it fits its own best."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from rm_pipeline.evaluation.intervals import ClusteredMean
+from rm_pipeline.evaluation.rendering import TextForm
+
+# The first round only weeds out the hopeless texts.
+ROUNDS = (100, 400)
+FEWEST_PAIRS = 10
+LEVEL = 0.99
+
+# The margins of the pairs in a slice of the sample, under one form; NaN where there is none.
+Margins = Callable[[TextForm, slice], np.ndarray]
+
+
+def run_trial(tiers: Sequence[Sequence[TextForm]], margins: Margins, clusters: np.ndarray) -> TextForm | None:
+    """The likeliest form that nothing clearly beats, or None if the model shows no clear preference at all.
+
+    `tiers` run from the likeliest to the least likely. Within one, the best fit wins.
+    """
+    found = {form: np.empty(0) for tier in tiers for form in tier}
+    losses: dict[TextForm, np.ndarray] = {}
+    is_clear = False
+    for start, stop in pairwise((0, *ROUNDS)):
+        if start >= len(clusters) or len(found) < 2:
+            break
+        found = {form: np.append(earlier, margins(form, slice(start, stop))) for form, earlier in found.items()}
+        losses = _comparable_losses(found)
+        if not losses:
+            return None
+        best = min(losses.values(), key=np.nanmean)
+        found = {form: found[form] for form in losses if not _is_clearly_worse(losses[form], best, clusters)}
+        is_clear = is_clear or len(found) < len(losses)
+    if not is_clear:
+        return None
+    likeliest = next(left for tier in tiers if (left := [form for form in tier if form in found]))
+    return min(likeliest, key=lambda form: np.nanmean(losses[form]))
+
+
+def _comparable_losses(margins: dict[TextForm, np.ndarray]) -> dict[TextForm, np.ndarray]:
+    """On the pairs that all forms scored, leaving out the forms that scored few."""
+    usable = {form: some for form, some in margins.items() if np.isnan(some).mean() < 0.5}
+    shared = ~np.isnan(list(usable.values())).any(axis=0)
+    if not usable or shared.sum() < FEWEST_PAIRS:
+        return {}
+    return {form: _losses(np.where(shared, some, np.nan)) for form, some in usable.items()}
+
+
+def _losses(margins: np.ndarray) -> np.ndarray:
+    """The loss that training minimises. Margins are shrunk where that helps, since a server may scale its scores."""
+    from scipy.optimize import minimize_scalar
+
+    is_known = ~np.isnan(margins)
+    known = margins[is_known]
+    fit = minimize_scalar(lambda log: np.logaddexp(0, -known * np.exp(log)).mean(), bounds=(-20, 0))
+    losses = np.full(len(margins), np.nan)
+    losses[is_known] = np.logaddexp(0, -known * np.exp(fit.x))
+    return losses
+
+
+def _is_clearly_worse(losses: np.ndarray, best: np.ndarray, clusters: np.ndarray) -> bool:
+    rows = np.flatnonzero(~np.isnan(losses))
+    excess = ClusteredMean.of((losses - best)[rows], clusters[rows])
+    # Two forms can reach the model as the same tokens, and then differ by rounding alone.
+    return excess.clusters >= 2 and excess.mean > max(excess.critical(LEVEL) * excess.variance**0.5, 1e-6)
