@@ -11,7 +11,8 @@ from rm_pipeline.evaluation.rendering import TextForm
 # The first round only weeds out the hopeless texts.
 ROUNDS = (100, 400)
 FEWEST_PAIRS = 10
-LEVEL = 0.99
+# How sure the trial must be to drop a form for good, and to pass over a likelier one at the end.
+DROP_LEVEL, PASS_OVER_LEVEL = 0.99, 0.95
 
 # The margins of the pairs in a slice of the sample, under one form; NaN where there is none.
 Margins = Callable[[TextForm, slice], np.ndarray]
@@ -24,7 +25,7 @@ def run_trial(tiers: Sequence[Sequence[TextForm]], margins: Margins, clusters: n
     """
     found = {form: np.empty(0) for tier in tiers for form in tier}
     losses: dict[TextForm, np.ndarray] = {}
-    is_clear = False
+    tried = 0
     for start, stop in pairwise((0, *ROUNDS)):
         if start >= len(clusters) or len(found) < 2:
             break
@@ -32,12 +33,12 @@ def run_trial(tiers: Sequence[Sequence[TextForm]], margins: Margins, clusters: n
         losses = _comparable_losses(found)
         if not losses:
             return None
-        best = min(losses.values(), key=np.nanmean)
-        found = {form: found[form] for form in losses if not _is_clearly_worse(losses[form], best, clusters)}
-        is_clear = is_clear or len(found) < len(losses)
-    if not is_clear:
+        found = {form: found[form] for form in _contenders(losses, clusters, DROP_LEVEL)}
+        tried = max(tried, len(losses))
+    contenders = _contenders(losses, clusters, PASS_OVER_LEVEL) if losses else []
+    if len(contenders) == tried:
         return None
-    likeliest = next(left for tier in tiers if (left := [form for form in tier if form in found]))
+    likeliest = next(left for tier in tiers if (left := [form for form in tier if form in contenders]))
     return min(likeliest, key=lambda form: np.nanmean(losses[form]))
 
 
@@ -62,8 +63,14 @@ def _losses(margins: np.ndarray) -> np.ndarray:
     return losses
 
 
-def _is_clearly_worse(losses: np.ndarray, best: np.ndarray, clusters: np.ndarray) -> bool:
-    rows = np.flatnonzero(~np.isnan(losses))
-    excess = ClusteredMean.of((losses - best)[rows], clusters[rows])
-    # Two forms can reach the model as the same tokens, and then differ by rounding alone.
-    return excess.clusters >= 2 and excess.mean > max(excess.critical(LEVEL) * excess.variance**0.5, 1e-6)
+def _contenders(losses: dict[TextForm, np.ndarray], clusters: np.ndarray, level: float) -> list[TextForm]:
+    """The forms that are not surely worse than the best."""
+    best = min(losses.values(), key=np.nanmean)
+    rows = np.flatnonzero(~np.isnan(best))
+
+    def is_worse(form: TextForm) -> bool:
+        excess = ClusteredMean.of((losses[form] - best)[rows], clusters[rows])
+        # Two forms can reach the model as the same tokens, and then differ by rounding alone.
+        return excess.clusters >= 2 and excess.mean > max(excess.critical(level) * excess.variance**0.5, 1e-6)
+
+    return [form for form in losses if not is_worse(form)]
