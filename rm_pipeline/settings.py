@@ -54,8 +54,8 @@ class ReadingSettings(SettingsGroup):
 class CleaningSettings(SettingsGroup):
     cleaning: Literal["safe", "plain"] = Field(
         "safe",
-        description="safe keeps code layout and drops empty, identical, repeated and contradictory pairs. "
-        "plain strips markers, collapses all white space and keeps every pair that has a winner.",
+        description="safe keeps line breaks and indentation, and drops empty, identical, repeated and contradictory "
+        "pairs. plain strips markers, collapses all white space and keeps every pair that has a winner.",
     )
 
 

@@ -4,6 +4,9 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+
+from rm_pipeline.pairs.split_texts import RARE_SPACES
 
 # Arithmetic and comparison signs stay: they are the whole difference between many short prompts.
 IGNORED_ASCII = bytes(range(33)) + b"!\"#'(),.:;?[]_`{}"
@@ -15,6 +18,11 @@ PIECE_BYTES = 8
 
 
 def normalized(texts: pa.Array) -> list[bytes]:
+    return folded(pc.replace_substring_regex(texts, f"[{RARE_SPACES}]", ""))
+
+
+def folded(texts: pa.Array) -> list[bytes]:
+    """As `normalized`, but rare spaces stay. The split is drawn from these bytes, so they must never change."""
     texts = texts.cast(pa.large_binary())
     offsets = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset)
     data = np.frombuffer(bytearray(texts.buffers()[2] or b""), np.uint8)[offsets[0] : offsets[-1]]

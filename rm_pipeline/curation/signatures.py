@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from rm_pipeline.curation.near_copies import PERMUTATIONS, signatures
-from rm_pipeline.curation.shingles import normalized
-from rm_pipeline.pairs.pair_set import SIDES
+from rm_pipeline.curation.shingles import folded
+from rm_pipeline.pairs.cleaned_pairs import SPLIT_TEXTS, TEXTS
 from rm_pipeline.reading.pairs import questions
 from rm_pipeline.storage.files import arrow_batches
 
-TEXTS = ("prompt", *SIDES)
-INPUT_COLUMNS = (*TEXTS, "turns")
+INPUT_COLUMNS = (*TEXTS, *SPLIT_TEXTS, "turns")
 SIGNATURE = pa.binary(PERMUTATIONS)
 SCHEMA = pa.schema([*((f"{name}_key", pa.uint64()) for name in TEXTS), *((name, SIGNATURE) for name in TEXTS)])
 NO_TEXT = np.uint64(xxhash.xxh3_64_intdigest(b""))
@@ -25,7 +25,8 @@ def sign_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
     columns = {}
     for name in TEXTS:
         # A long shared system message would make all prompts look alike.
-        texts = normalized(questions(batch) if name == "prompt" else batch[name])
+        cleaned = questions(batch) if name == "prompt" else batch[name]
+        texts = folded(pc.coalesce(batch[f"split_{name}"], cleaned))
         columns[f"{name}_key"] = pa.array(np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts)))
         columns[name] = pa.Array.from_buffers(SIGNATURE, len(texts), [None, pa.py_buffer(signatures(texts))])
     return pa.record_batch(columns, SCHEMA)

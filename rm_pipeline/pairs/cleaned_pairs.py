@@ -1,7 +1,7 @@
 """The `cleaned_pairs` stage: one cleaned shard per raw file, then repeats judged across all of them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,22 +16,34 @@ from rm_pipeline.pairs.cleaning import SafeCleaner, clean_plain
 from rm_pipeline.pairs.duplicates import find_repeats
 from rm_pipeline.pairs.pair_set import SIDES, PairSet, spans
 from rm_pipeline.pairs.raw_files import change_stamp
+from rm_pipeline.pairs.split_texts import needs_split_text, split_texts
 from rm_pipeline.parallel import CORES, ordered_map, progress_bar
 from rm_pipeline.reading.columns import hints_for
 from rm_pipeline.reading.conversations import Turn, prompt_text
 from rm_pipeline.reading.formats import Part, format_of, parts_of
-from rm_pipeline.reading.pairs import PAIR_SCHEMA, TEXT, named_errors, read_pairs
+from rm_pipeline.reading.pairs import PAIR_SCHEMA, TEXT, named_errors, questions, read_pairs
 from rm_pipeline.settings import CleaningSettings, ReadingSettings
 from rm_pipeline.storage.files import arrow_batches, write_arrow
 from rm_pipeline.storage.hashing import text_hashes
 from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace
 
+TEXTS = ("prompt", *SIDES)
 HASHES = ("prompt_hash", "chosen_hash", "reject_hash")
-SHARD_SCHEMA = pa.schema([*PAIR_SCHEMA, *((name, pa.uint64()) for name in HASHES), ("has_keywords", pa.bool_())])
+# Null where the cleaned texts serve the split.
+SPLIT_TEXTS = ("split_prompt", "split_chosen", "split_reject")
+SHARD_SCHEMA = pa.schema(
+    [
+        *PAIR_SCHEMA,
+        *((name, pa.uint64()) for name in HASHES),
+        *((name, TEXT) for name in SPLIT_TEXTS),
+        ("has_keywords", pa.bool_()),
+    ]
+)
 INDEX_SCHEMA = pa.schema(
     SHARD_SCHEMA.field(name)
     for name in ("source_row", "subset", "chosen_rank", "reject_rank", "reason", *HASHES, "has_keywords")
 )
+Cleaner = Callable[[pa.Array], pa.Array]
 
 
 class _Task(NamedTuple):
@@ -90,28 +102,61 @@ def clean_pairs(
 
 
 def clean_batch(batch: pa.RecordBatch, safe: SafeCleaner | None) -> pa.RecordBatch:
-    clean = safe or clean_plain
-    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-    columns["chosen"], columns["reject"] = chosen, reject = clean(batch["chosen"], batch["reject"])
-    [columns["prompt"]] = clean(batch["prompt"])
-    if batch["turns"].null_count < len(batch):
-        columns["turns"], columns["prompt"] = _cleaned_turns(batch["turns"], columns["prompt"], clean)
+    # As one array, because Arrow compiles each pattern anew for each call.
+    raw = pa.concat_arrays([batch[name] for name in TEXTS])
     if safe:
+        cleaned, has_inner_marker = safe.clean(raw)
+        columns = _with_texts(batch, cleaned, safe)
+        columns |= _split_columns(batch, safe, needs_split_text(raw, has_inner_marker))
+        chosen, reject = columns["chosen"], columns["reject"]
         no_reason = pa.scalar(None, pa.string())
         empty = pc.if_else(pc.or_(pc.equal(chosen, ""), pc.equal(reject, "")), "empty", no_reason)
         identical = pc.if_else(pc.equal(chosen, reject), "identical", no_reason)
         columns["reason"] = pc.coalesce(batch["reason"], empty, identical)
-    columns |= {f"{name}_hash": text_hashes(columns[name]) for name in ("prompt", *SIDES)}
+    else:
+        columns = _with_texts(batch, clean_plain(raw), clean_plain) | _no_split_columns(batch)
+    columns |= {f"{name}_hash": text_hashes(columns[name]) for name in TEXTS}
     columns["has_keywords"] = pc.greater(pc.list_value_length(batch["keywords"]), 0).fill_null(False)
     return pa.record_batch(columns, SHARD_SCHEMA)
 
 
-def _cleaned_turns(
-    turns: pa.Array, prompts: pa.Array, clean: Callable[..., list[pa.Array]]
-) -> tuple[pa.Array, pa.Array]:
+def _by_column(values: pa.Array) -> list[pa.Array]:
+    """Parts an array that holds a value for each prompt, then each chosen reply, then each rejected one."""
+    rows = len(values) // len(TEXTS)
+    return [values.slice(number * rows, rows) for number in range(len(TEXTS))]
+
+
+def _with_texts(batch: pa.RecordBatch, texts: pa.Array, clean: Cleaner) -> dict[str, pa.Array]:
+    """The batch's columns with these texts in place of its own, and its turns cleaned."""
+    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+    columns |= zip(TEXTS, _by_column(texts), strict=True)
+    if batch["turns"].null_count < len(batch):
+        columns["turns"], columns["prompt"] = _cleaned_turns(batch["turns"], columns["prompt"], clean)
+    return columns
+
+
+def _no_split_columns(batch: pa.RecordBatch) -> dict[str, pa.Array]:
+    return dict.fromkeys(SPLIT_TEXTS, pa.nulls(len(batch), TEXT))
+
+
+def _split_columns(batch: pa.RecordBatch, safe: SafeCleaner, needed_by_text: pa.Array) -> dict[str, pa.Array]:
+    needed = reduce(pc.or_, _by_column(needed_by_text))
+    if not needed.true_count:
+        return _no_split_columns(batch)
+    some = batch.filter(needed)
+    prompts = split_texts(safe, some["prompt"])
+    replies = split_texts(safe, pa.concat_arrays([some[side] for side in SIDES]), len(SIDES))
+    some = pa.record_batch(_with_texts(some, pa.concat_arrays([prompts, replies]), partial(split_texts, safe)))
+    return {
+        name: pc.replace_with_mask(pa.nulls(len(batch), TEXT), needed, texts)
+        for name, texts in zip(SPLIT_TEXTS, [questions(some), some["chosen"], some["reject"]], strict=True)
+    }
+
+
+def _cleaned_turns(turns: pa.Array, prompts: pa.Array, clean: Cleaner) -> tuple[pa.Array, pa.Array]:
     """Each turn is cleaned by itself, and the prompt's text is made again from them."""
     roles, contents = turns.values.flatten()
-    messages = pa.StructArray.from_arrays([roles, *clean(contents)], ["role", "content"])
+    messages = pa.StructArray.from_arrays([roles, clean(contents)], ["role", "content"])
     cleaned = pa.ListArray.from_arrays(turns.offsets, messages, mask=turns.is_null())
     texts = [dialogue and prompt_text([Turn(**turn) for turn in dialogue]) for dialogue in cleaned.to_pylist()]
     return cleaned, pc.coalesce(pa.array(texts, TEXT), prompts)

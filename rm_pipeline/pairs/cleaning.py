@@ -6,7 +6,6 @@ from functools import reduce
 from itertools import groupby
 from operator import itemgetter
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -26,16 +25,19 @@ OTHER_SPACES = "\t\n\v\f\r\x1c\x1d\x1e\x1f\x85\xa0\u1680\u2028\u2029\u202f\u205f
 SPACES = " " + OTHER_SPACES
 SPACE = f"[{SPACES}]"
 
-# Arrow's regex engine jumps to a pattern's first character if it has only one, which is ten times faster than
-# stepping through the text. So patterns that could be one alternation are tried one by one.
-FENCE_OR_TABLE = r"~~~| ?(?:\|[^\n]*\||:?-{3,}:? *\|[-:| ]+)[ \t\r]*(?:\n|\z)"
-LAYOUT = (
-    "```",
-    rf"\n(?:(?: {{2,}}| ?\t)[ \t]*[^ \t\r\n]|{FENCE_OR_TABLE})",
-    rf"\A(?:(?: {{4,}}|\t)[^\n]*\n|{FENCE_OR_TABLE})",
-)
 CODE = r"(?P<fence>```|~~~)(?s:.*?)(?:(?P=fence)|\Z)|`[^`\n]+`"
-INDENTED_CODE = r"(?m:^)(?: {2,}|\t)[^\n]*"
+INDENTED_LINE = r"(?m:^)(?: {2,}|\t)[^\n]*"
+# An indented line counts as code unless it has a sign of prose and none of code.
+_SIGN_OF_PROSE = re.compile(
+    r"""
+    ^\s*(?:[-*+•]\s|\d+[.)]\s|\d+[、）])\W*\w  # A list item
+    | ^\s*[A-Z][a-z]*,?\s+[a-z]  # The start of a sentence
+    | \w[.!?]\s*$  # The end of one
+    | [。，！？]
+    """,
+    re.VERBOSE,
+)
+_SIGN_OF_CODE = re.compile(r"""[=<>{};#\\]|//|""|''|\w[(\[_]""")
 
 # Scripts written without spaces: a gap between their characters would be damage too.
 _UNSPACED = "\u0e00-\u0eff\u2e80-\u9fff\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff"
@@ -43,68 +45,89 @@ _WORD_END = re.compile(rf"[^\W{_UNSPACED}]|[.,;:!?)]")
 _WORD_START = re.compile(rf"[^\W{_UNSPACED}]")
 
 
-def clean_plain(*sides: pa.Array) -> list[pa.Array]:
-    pattern = _any_of(MARKERS)
-    return [_collapse_spaces(pc.replace_substring_regex(texts, pattern, "")) for texts in sides]
+def clean_plain(texts: pa.Array) -> pa.Array:
+    return _collapse_spaces(pc.replace_substring_regex(texts, _any_of(MARKERS), ""))
 
 
 class SafeCleaner:
-    """Cleans as `clean_plain` does, except where that would damage code, tables, words or turn headers."""
+    """Removes the markers outside code and tidies the ends of each text. Line breaks and indentation stay."""
 
     def __init__(self, special_tokens: Iterable[str] = ()) -> None:
         markers = {*MARKERS, *(token for token in special_tokens if token.strip())} - ALWAYS_KEPT
-        self._markers = [_any_of(group) for _, group in groupby(sorted(markers), itemgetter(0))]
-        unit = "|".join(
-            [
-                rf"{_any_of(markers.intersection(HEADER_OPENERS))} ?{ROLE}[ \t]*(?:\r?\n|$)",
-                rf"<\|start_header_id\|>{ROLE}<\|end_header_id\|>",
-                _any_of(markers),
-            ]
-        )
-        self._leading = f"^(?:(?:{SPACE}*(?:{unit}))+(?:{SPACE}*\n)?|{SPACE}*\n)"
-        self._trailing = f"(?:{SPACE}|{unit})+$"
-        self._in_prose = re.compile(f"{CODE}|(?P<markers>(?:{unit})+)")
-        self._in_layout = re.compile(f"{CODE}|{INDENTED_CODE}|(?P<markers>(?:{unit})+)")
+        # Arrow's regex engine jumps to a pattern's first character if it has only one, which is ten times faster than
+        # stepping through the text. So the markers are sought in groups that start alike.
+        self._groups = [_any_of(group) for _, group in groupby(sorted(markers), itemgetter(0))]
+        chatml_header = rf"{_any_of(markers.intersection(HEADER_OPENERS))} ?{ROLE}[ \t]*(?:\r?\n|$)"
+        llama_header = rf"<\|start_header_id\|>{ROLE}<\|end_header_id\|>"
+        self.marker = f"(?:{chatml_header}|{llama_header}|{_any_of(markers)})"
+        self._leading = f"^(?:(?:{SPACE}*{self.marker})+(?:{SPACE}*\n)?|{SPACE}*\n)"
+        self._trailing = f"(?:{SPACE}|{self.marker})+$"
+        # Markers in a row, with the spaces after each. Those after a header's line break are indentation.
+        run = rf"(?P<markers>(?:{self.marker}(?P<spaces>(?<!\n)[ \t]*)?)+)"
+        self._in_text = re.compile(f"{CODE}|(?P<indented>{INDENTED_LINE})|{run}")
+        self._in_line = re.compile(f"{CODE}|{run}")
 
-    def __call__(self, *sides: pa.Array) -> list[pa.Array]:
-        """Row i of every side keeps its layout if row i of any side has some: one alone would teach a shortcut."""
-        # As one array, because Arrow compiles each pattern anew for each call.
-        texts, rows = self._remove_markers(pa.concat_arrays(sides)), len(sides[0])
-        has_layout = _matches(texts, LAYOUT).to_numpy(zero_copy_only=False).reshape(len(sides), rows).any(axis=0)
-        texts = _where(pa.array(np.tile(~has_layout, len(sides))), texts, _collapse_spaces)
-        return [texts.slice(side * rows, rows) for side in range(len(sides))]
-
-    def _remove_markers(self, texts: pa.Array) -> pa.Array:
+    def clean(self, texts: pa.Array) -> tuple[pa.Array, pa.Array]:
+        """The cleaned texts, and which of them had a marker other than at their ends."""
+        texts = _replace(texts, r"\r\n?", "\n")
         # Nearly all markers stand at the ends, where Arrow removes them; the few others need their context.
-        texts = self._strip_ends(texts)
-        return _where(_matches(texts, self._markers), texts, self._remove_inner_markers)
+        texts = self.strip_ends(texts)
+        is_indented_line = pc.match_substring_regex(texts, f"^{SPACE}[^\n]*$")
+        texts = where(is_indented_line, texts, lambda some: pc.utf8_ltrim(some, SPACES))
+        has_inner_marker = self.has_marker(texts)
+        return where(has_inner_marker, texts, self._remove_inner_markers), has_inner_marker
 
-    def _strip_ends(self, texts: pa.Array) -> pa.Array:
+    def __call__(self, texts: pa.Array) -> pa.Array:
+        return self.clean(texts)[0]
+
+    def has_marker(self, texts: pa.Array) -> pa.Array:
+        return matches(texts, self._groups)
+
+    def strip_ends(self, texts: pa.Array) -> pa.Array:
+        """Of markers and white space, except for the first line's indentation."""
         texts = pc.replace_substring_regex(texts, self._trailing, "")
-        texts = _where(
-            _matches(texts, [self._leading]), texts, lambda some: pc.replace_substring_regex(some, self._leading, "")
-        )
+        texts = _replace(texts, self._leading, "")
         # One space is what a tokenizer leaves, not indentation.
-        return _where(pc.match_substring_regex(texts, "^ [^ \t]"), texts, lambda some: pc.ascii_ltrim(some, " "))
+        return where(pc.match_substring_regex(texts, "^ [^ \t]"), texts, lambda some: pc.ascii_ltrim(some, " "))
 
     def _remove_inner_markers(self, texts: pa.Array) -> pa.Array:
         cleaned = []
-        for text, has_layout in zip(texts.to_pylist(), _matches(texts, LAYOUT).to_pylist(), strict=True):
-            pattern = self._in_layout if has_layout else self._in_prose
-            joined = pattern.sub(_without_marker, text)
-            if any(match["markers"] for match in pattern.finditer(joined)):  # The pieces spell a new marker.
-                joined = pattern.sub(lambda match: " " if match["markers"] else match[0], text)
+        for text in texts.to_pylist():
+            joined = self._without_markers(text, keep_apart=False)
+            if joined != text and self._without_markers(joined, keep_apart=False) != joined:
+                joined = self._without_markers(text, keep_apart=True)  # The pieces spelled a new marker.
             cleaned.append(joined)
         return pa.array(cleaned, texts.type)
 
+    def _without_markers(self, text: str, *, keep_apart: bool) -> str:
+        def replacement(match: re.Match[str]) -> str:
+            if match["markers"]:
+                return _gap_for(match, keep_apart)
+            if match.lastgroup == "indented" and self._is_prose_with_marker(match[0]):
+                return self._in_line.sub(replacement, match[0])
+            return match[0]
 
-def _without_marker(match: re.Match[str]) -> str:
-    if not match["markers"]:
-        return match[0]
-    if "\n" in match[0]:
-        return "" if match.string[match.start() - 1] == "\n" else "\n"
-    between_words = _WORD_END.match(match.string, match.start() - 1) and _WORD_START.match(match.string, match.end())
-    return " " if between_words else ""
+        return self._in_text.sub(replacement, text)
+
+    def _is_prose_with_marker(self, line: str) -> bool:
+        bare = re.sub(self.marker, "", line)
+        return bare != line and bool(_SIGN_OF_PROSE.search(bare)) and not _SIGN_OF_CODE.search(bare)
+
+
+def _gap_for(markers: re.Match[str], keep_apart: bool) -> str:
+    """What takes the place of a run of markers and of the spaces after them."""
+    text, (start, end) = markers.string, markers.span()
+    before, after = text[start - 1], text[end : end + 1]
+    if "\n" in markers[0]:
+        return "" if before == "\n" else "\n"
+    if before == "\n":
+        spaces = markers["spaces"]
+        return "" if spaces == " " else spaces
+    if before.isspace() or not after.strip():
+        return ""
+    had_space = " " in markers[0] or "\t" in markers[0]
+    between_words = _WORD_END.match(before) and _WORD_START.match(after)
+    return " " if had_space or between_words or keep_apart else ""
 
 
 def _collapse_spaces(texts: pa.Array) -> pa.Array:
@@ -113,11 +136,17 @@ def _collapse_spaces(texts: pa.Array) -> pa.Array:
     return pc.ascii_trim(collapsed, " ")
 
 
-def _matches(texts: pa.Array, patterns: Iterable[str]) -> pa.Array:
+def _replace(texts: pa.Array, pattern: str, replacement: str) -> pa.Array:
+    """For a rare pattern: looking for it is much faster than rewriting every text."""
+    found = pc.match_substring_regex(texts, pattern)
+    return where(found, texts, lambda some: pc.replace_substring_regex(some, pattern, replacement))
+
+
+def matches(texts: pa.Array, patterns: Iterable[str]) -> pa.Array:
     return reduce(pc.or_, (pc.match_substring_regex(texts, pattern) for pattern in patterns))
 
 
-def _where(mask: pa.Array, texts: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+def where(mask: pa.Array, texts: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
     if mask.true_count == len(mask):
         return change(texts)
     return pc.replace_with_mask(texts, mask, change(texts.filter(mask))) if mask.true_count else texts

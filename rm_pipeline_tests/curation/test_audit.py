@@ -50,6 +50,22 @@ def test_styles_count_where_one_side_has_them(audit):
     ]
 
 
+@pytest.mark.parametrize(
+    ("chosen", "reject", "style"),
+    [
+        ("1. Boil\n2. Wait", "1. Boil 2. Wait", "list"),
+        ("步骤：\n\u3000\u30001、洗\n\u3000\u30002、切", "先洗再切", "list"),
+        ("Take:\n  - a tent\n  - a stove", "Score: - 3 or so - maybe", "list"),
+        ("Intro\n## Packing", "Press the # key", "markdown"),
+        ("Do: - this - that", "Do it", "list"),
+        ("Intro ## Packing", "Intro", "markdown"),
+    ],
+)
+def test_lists_and_headings_start_a_line_unless_the_pair_has_no_lines(audit, chosen, reject, style):
+    write_pairs("raw/a.parquet", [("q", chosen, reject)])
+    assert audit()["overall"]["bias"][style]["after_filter"] == {"share": 1, "pairs": 1}
+
+
 def test_truncation(audit):
     long = "7 " * 10
     write_pairs(
@@ -103,4 +119,4 @@ def test_a_file_with_swapped_labels_is_flagged_and_left_as_it_is(audit):
     found = audit()
     assert [file["file"] for file in found["opposed_files"]] == ["1.parquet"]
     assert {row["source_file"] for row in found["flagged_pairs"] if row["in_opposed_file"]} == {"1.parquet"}
-    assert rows_of("out/reply_only_pairs.parquet")[43]["chosen"] == " ".join(pairs[1][2].split())
+    assert rows_of("out/reply_only_pairs.parquet")[43]["chosen"] == pairs[1][2].strip()

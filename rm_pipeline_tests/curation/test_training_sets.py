@@ -138,6 +138,12 @@ def test_a_system_message_does_not_hide_a_benchmark_prompt(export):
     assert removed(export(benchmark=["bench.json"])) == [(0, "benchmark_overlap", "bench.json", None)]
 
 
+def test_a_rare_space_does_not_hide_a_benchmark_prompt(export):
+    Path("bench.json").write_text(json.dumps([{"question": "Why so?"}]))
+    write_pairs("raw/a.parquet", [("Why\xa0so?", "a", "b"), ("别的", "a", "b")])
+    assert removed(export(benchmark=["bench.json"])) == [(0, "benchmark_overlap", "bench.json", None)]
+
+
 def test_length_balancing_reaches_one_half_and_states_its_cost(export):
     write_pairs("raw/a.parquet", [(chinese(n), *("long " * 9, "short")[:: 1 if n % 4 else -1]) for n in range(400)])
     folder = export(balance_lengths=True)

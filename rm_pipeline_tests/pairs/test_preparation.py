@@ -59,6 +59,14 @@ def test_safe_cleaning_judges_pairs_across_files(tokenizer):
     ]
 
 
+def test_replies_that_differ_in_their_lines_are_a_pair_on_any_system(tokenizer):
+    pair = ("Steps,\nplease", "1. Boil\n2. Wait", "1. Boil 2. Wait")
+    write_pairs("raw/a.parquet", [pair, [text.replace("\n", "\r\n") for text in pair]], system=["Be\r\nbrief."] * 2)
+    prepare(tokenizer, quantile=1)
+    assert rows_of("out/reply_only_pairs.parquet") == [{"prompt": "", "chosen": pair[1], "reject": pair[2]}]
+    assert drops() == [("a.parquet", 1, "duplicate")]
+
+
 def test_plain_cleaning_drops_by_length_only(tokenizer):
     write_pairs("raw/a.parquet", [("Q", "A", "A"), ("Q", "A", "A"), ("Q", None, "B"), ("Q", "long " * 50, "B")])
     prepare(tokenizer, cleaning="plain")
