@@ -10,12 +10,19 @@ import pyarrow.compute as pc
 from rm_pipeline.models.token_counter import TokenCounter
 from rm_pipeline.pairs.pair_set import SIDES
 
-# Cleaning joins the lines of prose, so these match after any white space, not only at the start of a line.
+_BOLD_FENCE_OR_TABLE = r"\*\*[^*\s][^*]*\*\*|```|\| ?:?---"
+_INDENT = r"(?m:^)[ \t\x{3000}]*"
+_AFTER_NUMBER = r"(?:[.)]\s|[.、）][^0-9])"
+# A heading or a list item starts a line.
 STYLES = {
-    "markdown": r"\*\*[^*\s][^*]*\*\*|(?:^|\s)#{1,6} \S|```|\| ?:?---",
-    "list": r"(?s)(?:^|[\s：:])1(?:[.)]\s|[.、）][^0-9]).*[\s。；;]2(?:[.)]\s|[.、）][^0-9])"
-    r"|(?:^|\n|[:：] )[-*•] \S.*\s[-*•] \S",
+    "markdown": rf"{_BOLD_FENCE_OR_TABLE}|{_INDENT}#{{1,6}} \S",
+    "list": rf"(?s){_INDENT}1{_AFTER_NUMBER}.*{_INDENT}2{_AFTER_NUMBER}|{_INDENT}[-*•] \S.*{_INDENT}[-*•] \S",
     "emoji": r"[\x{1F300}-\x{1FAFF}\x{2600}-\x{27BF}\x{2B50}]",
+}
+# Where neither reply has a line break, as after plain cleaning, it may start after any white space.
+ONE_LINE_STYLES = STYLES | {
+    "markdown": rf"{_BOLD_FENCE_OR_TABLE}|(?:^|\s)#{{1,6}} \S",
+    "list": rf"(?:^|[\s：:])1{_AFTER_NUMBER}.*[\s。；;]2{_AFTER_NUMBER}|(?:^|[:：] )[-*•] \S.*\s[-*•] \S",
 }
 SCHEMA = pa.schema(
     {
@@ -39,10 +46,7 @@ class TraitFinder:
     separator: str
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        columns = {}
-        for style, pattern in STYLES.items():
-            chosen, reject = (pc.match_substring_regex(batch[side], pattern).cast(pa.int8()) for side in SIDES)
-            columns[style] = pc.subtract(chosen, reject)
+        columns = _style_leads(batch)
         columns["chinese"] = pc.match_substring_regex(batch["chosen"], r"^(?s:.){0,100}[\x{4e00}-\x{9fff}]")
         prompts = [prompt and prompt + self.separator for prompt in batch["prompt"].to_pylist()]
         columns["prompt_tokens"] = tokens = self.counter.count(prompts)
@@ -64,3 +68,14 @@ class TraitFinder:
                 first, second = self.counter.encode([prompts[row] + chosen, prompts[row] + reject])
                 same[row] = first.ids[: self.max_length] == second.ids[: self.max_length]
         return same
+
+
+def _style_leads(batch: pa.RecordBatch) -> dict[str, np.ndarray]:
+    has_lines = pc.or_(*(pc.match_substring_regex(batch[side], "\n") for side in SIDES)).to_numpy(zero_copy_only=False)
+    leads = {style: np.zeros(len(batch), np.int8) for style in STYLES}
+    for rows, patterns in ((has_lines, STYLES), (~has_lines, ONE_LINE_STYLES)):
+        replies = [batch[side].filter(rows) for side in SIDES]
+        for style, pattern in patterns.items():
+            chosen, reject = (pc.match_substring_regex(texts, pattern).cast(pa.int8()) for texts in replies)
+            leads[style][rows] = pc.subtract(chosen, reject).to_numpy()
+    return leads
