@@ -88,7 +88,11 @@ class AuditSettings(SettingsGroup):
 class TrainingSetSettings(SettingsGroup):
     holdout: float = Field(0.1, ge=0, lt=1, description="Share of the prompts to hold out from training.")
     near_duplicates: float = Field(
-        0.8, ge=0, le=1, description="Similarity from which a pair nearly repeats an earlier one. 0 removes none."
+        0.8,
+        ge=0,
+        le=1,
+        description="How alike edited replies, or each clause of an edited prompt, must be for a pair to count as a "
+        "repeat of an earlier one. 0 removes none.",
     )
     benchmark: list[str] = Field([], description="File or folder whose prompts must not be trained on. Repeatable.")
     balance_lengths: bool = Field(False, description="Remove pairs until the longer reply wins half of the time.")

@@ -22,20 +22,24 @@ def signatures(texts: list[bytes]) -> np.ndarray:
     return np.array(matrix.to_rows(), np.uint32).astype(np.uint8)
 
 
-def find_links(parts: Sequence[np.ndarray], threshold: float, items: np.ndarray) -> np.ndarray:
+def find_links(
+    parts: Sequence[np.ndarray], threshold: float, items: np.ndarray, groups: np.ndarray | None = None
+) -> np.ndarray:
     """Rows of (later, earlier) for `items` that are alike in every part. An item is a row of signatures in each part.
 
     An item is compared with the first and the previous item of each of its buckets, so adding items at the end never
-    changes the links among earlier ones.
+    changes the links among earlier ones. With `groups`, a hash for each row, only items of one group are compared.
     """
     count, rows = len(items), PERMUTATIONS // BANDS
     taken = rows if len(parts) == 1 else 2
+    salts = np.uint64(0) if groups is None else groups[items]
     found = np.empty(0, np.int64)
     for band in range(BANDS):
         keys = np.zeros((count, 8), np.uint8)
         keys[:, : taken * len(parts)] = np.hstack([part[:, band * rows : band * rows + taken][items] for part in parts])
-        order = np.argsort(keys.view(np.uint64).ravel(), kind="stable")
-        ordered = keys.view(np.uint64).ravel()[order]
+        buckets = keys.view(np.uint64).ravel() ^ salts
+        order = np.argsort(buckets, kind="stable")
+        ordered = buckets[order]
         follows = np.flatnonzero(ordered[1:] == ordered[:-1]) + 1
         firsts = np.searchsorted(ordered, ordered[follows])
         candidates = np.setdiff1d(np.tile(order[follows], 2) * count + order[np.append(firsts, follows - 1)], found)

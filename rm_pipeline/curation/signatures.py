@@ -9,14 +9,20 @@ import pyarrow.compute as pc
 import xxhash
 
 from rm_pipeline.curation.near_copies import PERMUTATIONS, signatures
-from rm_pipeline.curation.shingles import folded
+from rm_pipeline.curation.shingles import folded, normalized
 from rm_pipeline.pairs.cleaned_pairs import SPLIT_TEXTS, TEXTS
 from rm_pipeline.reading.pairs import questions
 from rm_pipeline.storage.files import arrow_batches
 
 INPUT_COLUMNS = (*TEXTS, *SPLIT_TEXTS, "turns")
 SIGNATURE = pa.binary(PERMUTATIONS)
-SCHEMA = pa.schema([*((f"{name}_key", pa.uint64()) for name in TEXTS), *((name, SIGNATURE) for name in TEXTS)])
+SCHEMA = pa.schema(
+    [
+        *((f"{name}_key", pa.uint64()) for name in TEXTS),
+        *((name, SIGNATURE) for name in TEXTS),
+        ("whole_prompt_key", pa.uint64()),
+    ]
+)
 NO_TEXT = np.uint64(xxhash.xxh3_64_intdigest(b""))
 
 
@@ -27,9 +33,21 @@ def sign_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
         # A long shared system message would make all prompts look alike.
         cleaned = questions(batch) if name == "prompt" else batch[name]
         texts = folded(pc.coalesce(batch[f"split_{name}"], cleaned))
-        columns[f"{name}_key"] = pa.array(np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts)))
+        columns[f"{name}_key"] = _keys(texts)
         columns[name] = pa.Array.from_buffers(SIGNATURE, len(texts), [None, pa.py_buffer(signatures(texts))])
+    # The end of each number is marked, or 1.5 would equal 15.
+    columns["whole_prompt_key"] = _keys(normalized(pc.replace_substring_regex(batch["prompt"], r"\d+", r"\0/")))
     return pa.record_batch(columns, SCHEMA)
+
+
+def _keys(texts: list[bytes]) -> pa.Array:
+    return pa.array(np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts)))
+
+
+def read_whole_prompt_keys(shards: Sequence[Path]) -> np.ndarray:
+    """Keys of the prompts with their system messages. Copied, because a view would keep its shard mapped."""
+    batches = (batch for shard in shards for batch in arrow_batches(shard, ["whole_prompt_key"]))
+    return np.concatenate([batch["whole_prompt_key"].to_numpy().copy() for batch in batches])
 
 
 def read_signatures(shards: Sequence[Path], pairs: int) -> tuple[np.ndarray, list[np.ndarray]]:

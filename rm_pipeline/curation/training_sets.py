@@ -11,7 +11,7 @@ from rm_pipeline.curation import signatures
 from rm_pipeline.curation.benchmarks import OVERLAP_SCHEMA, Benchmarks, benchmark_files
 from rm_pipeline.curation.dataset_card import dataset_card
 from rm_pipeline.curation.exports import FOLDER, write_exports
-from rm_pipeline.curation.near_copies import find_links
+from rm_pipeline.curation.near_duplicates import find_originals
 from rm_pipeline.curation.splitting import BRIDGE, HOLDOUT, split_pairs
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.pairs.length_stats import longer_wins, signed_gaps
@@ -39,7 +39,8 @@ def build_training_sets(
         pairs = pairs.dropping(overlap.is_valid().to_numpy(), "benchmark_overlap").dropping(
             sides == BRIDGE, "bridges_split"
         )
-        originals = _near_duplicates(pairs, texts, settings.near_duplicates)
+        whole_prompts = signatures.read_whole_prompt_keys(shards)
+        originals = find_originals(pairs, whole_prompts, keys[:, 1:], texts[1:], settings.near_duplicates)
         del texts
         unbalanced = pairs = pairs.dropping(originals >= 0, "near_duplicate")
         if settings.balance_lengths:
@@ -79,15 +80,6 @@ def _benchmark_overlap(
     key = [(path.name, content) for path, content in files.items()], reading.columns
     job = Derivation("benchmarks", key, ["prompt", "turns"], OVERLAP_SCHEMA)
     return map_shards(draft, pairs, job, lambda _: Benchmarks(list(files), reading.columns))["benchmark"]
-
-
-def _near_duplicates(pairs: PairSet, texts: list[np.ndarray], threshold: float) -> np.ndarray:
-    """For each pair, the position of an earlier one with a like prompt, chosen reply and rejected reply, or -1."""
-    originals = np.full(len(pairs), -1)
-    if threshold:
-        later, earlier = find_links(texts, threshold, np.flatnonzero(pairs.kept)).T
-        originals[later[::-1]] = earlier[::-1]
-    return originals
 
 
 def _balanced(pairs: PairSet, is_holdout: np.ndarray) -> PairSet:
