@@ -6,9 +6,11 @@ may differ only under an equal prompt, and the prompt only where equal replies s
 
 import re
 from os.path import commonprefix
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rm_pipeline.curation.near_copies import LINKS_AT_ONCE, find_links
 from rm_pipeline.curation.shingles import normalized
@@ -21,8 +23,14 @@ MOST_PROMPTS_OF_A_REPLY = 2
 # One character can change a word, so no edit counts for less: two Chinese characters, or six letters.
 WORD_BYTES = 6
 PROMPT_EDITS_AT_ONCE = 2000
-_CLAUSE_END = re.compile(r"[\n.,;:!?。，；：！？]")
-_NUMBER = re.compile(r"\d+")
+CLAUSE_END = r"[\n.,;:!?。，；：！？]"
+# Stands for the end of a clause while a prompt is normalized, which removes punctuation.
+CLAUSE_MARK = "\x7f"
+
+
+class Outline(NamedTuple):
+    numbers: list[str]
+    clauses: list[str]
 
 
 def find_originals(
@@ -99,26 +107,27 @@ def _prompt_edits(pairs: PairSet, links: np.ndarray, threshold: float) -> np.nda
         some = links[start : start + PROMPT_EDITS_AT_ONCE]
         wanted = np.zeros(len(pairs), bool)
         wanted[some] = True
-        prompts: dict[int, str] = {}
+        prompts: dict[int, Outline] = {}
         for positions, batch in pairs.batches(wanted, ["prompt"]):
-            prompts.update(zip(positions.tolist(), batch["prompt"].to_pylist(), strict=True))
+            prompts.update(zip(positions.tolist(), outlines(batch["prompt"]), strict=True))
         is_edit += [is_small_edit(prompts[later], prompts[earlier], threshold) for later, earlier in some.tolist()]
     return links[np.array(is_edit, bool)]
 
 
-def is_small_edit(first: str, second: str, threshold: float) -> bool:
+def outlines(prompts: pa.Array) -> list[Outline]:
+    marked = normalized(pc.replace_substring_regex(prompts, CLAUSE_END, CLAUSE_MARK))
+    found = []
+    for prompt, text in zip(prompts.to_pylist(), marked, strict=True):
+        clauses = [clause for clause in text.decode().split(CLAUSE_MARK) if clause]
+        found.append(Outline(re.findall(r"\d+", prompt), clauses))
+    return found
+
+
+def is_small_edit(first: Outline, second: Outline, threshold: float) -> bool:
     """Whether all numbers stay, and `threshold` of every clause. A long text around a clause does not excuse it."""
-    if _NUMBER.findall(first) != _NUMBER.findall(second):
+    if first.numbers != second.numbers or len(first.clauses) != len(second.clauses):
         return False
-    ours, theirs = _clauses(first), _clauses(second)
-    if len(ours) != len(theirs):
-        return False
-    return all(_unchanged_share(*both) >= threshold for both in zip(ours, theirs, strict=True))
-
-
-def _clauses(text: str) -> list[str]:
-    clauses = normalized(pa.array(_CLAUSE_END.split(text), pa.large_string()))
-    return [clause.decode() for clause in clauses if clause]
+    return all(_unchanged_share(*both) >= threshold for both in zip(first.clauses, second.clauses, strict=True))
 
 
 def _unchanged_share(first: str, second: str) -> float:

@@ -1,12 +1,13 @@
 import random
 import string
 
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rm_pipeline.curation import near_duplicates
-from rm_pipeline.curation.near_duplicates import is_small_edit
+from rm_pipeline.curation.near_duplicates import is_small_edit, outlines
 from rm_pipeline.curation.training_sets import build_training_sets
 from rm_pipeline.settings import Settings, TrainingSetSettings
 from rm_pipeline_tests.support import prepare, rows_of, write_pairs
@@ -111,7 +112,7 @@ def test_opposite_preferences_on_layout_both_stay(matches):
 @given(st.sampled_from([chinese, english]), st.integers(0, 200), st.integers(0, 200), st.integers(0, 14))
 def test_the_text_around_a_question_does_not_change_the_verdict(prose, before, after, place):
     def prompt(question):
-        return prose("before", before) + question + prose("after", after)
+        return outlines(pa.array([prose("before", before) + question + prose("after", after)]))[0]
 
     question = prose("question", 1)
     assert is_small_edit(prompt(question), prompt(edited(question, place)), 0.8)
