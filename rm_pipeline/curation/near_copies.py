@@ -42,13 +42,22 @@ def find_links(
         ordered = buckets[order]
         follows = np.flatnonzero(ordered[1:] == ordered[:-1]) + 1
         firsts = np.searchsorted(ordered, ordered[follows])
-        candidates = np.setdiff1d(np.tile(order[follows], 2) * count + order[np.append(firsts, follows - 1)], found)
+        candidates = _new_links(np.tile(order[follows], 2) * count + order[np.append(firsts, follows - 1)], found)
         alike = [
             _alike(parts, items, some, threshold)
             for some in np.split(candidates, range(LINKS_AT_ONCE, len(candidates), LINKS_AT_ONCE))
         ]
-        found = np.concatenate([found, *alike])
-    return items[np.column_stack(np.divmod(np.sort(found), max(1, count)))]
+        # The stable sort merges sorted runs in one pass.
+        found = np.sort(np.concatenate([found, *alike]), kind="stable")
+    return items[np.column_stack(np.divmod(found, max(1, count)))]
+
+
+def _new_links(links: np.ndarray, found: np.ndarray) -> np.ndarray:
+    """As `np.setdiff1d`, which would go through all of `found` again for every band."""
+    links = np.sort(links)
+    is_first = np.diff(links, prepend=-1) != 0
+    is_new = np.searchsorted(found, links, "left") == np.searchsorted(found, links, "right")
+    return links[is_first & is_new]
 
 
 def _alike(parts: Sequence[np.ndarray], items: np.ndarray, links: np.ndarray, threshold: float) -> np.ndarray:
