@@ -37,7 +37,7 @@ def matches(tokenizer):
 
     def run(pairs, **columns):
         write_pairs("raw/a.parquet", pairs, **columns)
-        result = build_training_sets(*prepare(tokenizer, quantile=1), TrainingSetSettings(), Settings(), "\n")
+        result = build_training_sets(*prepare(tokenizer, quantile=1), TrainingSetSettings(), Settings(), "\n", 1024)
         rows = rows_of(result.output("training_sets/removed_pairs.parquet"))
         return {row["source_row"]: row["matched_row"] for row in rows if row["reason"] == "near_duplicate"}
 

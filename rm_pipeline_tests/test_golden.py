@@ -1,0 +1,59 @@
+"""The sample's outputs, pinned by checksum. RM_PIPELINE_TEST_UPDATE=1 writes golden.json again."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from rm_pipeline.sample import write_sample
+from rm_pipeline.storage.hashing import digest
+from rm_pipeline_tests.support import hash_score, invoke, json_of, rows_of
+
+GOLDEN = Path(__file__).with_name("golden.json")
+# Plots differ with the fonts installed, and the baseline's weights with the processor.
+UNPINNED = re.compile(r"\.(png|npy|html|csv)$|other_models/baseline")
+UNPINNED_KEYS = {"identity", "url", "pair_id", "snapshot"}
+
+
+def byte_tokenizer(folder):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    vocabulary = {byte: number for number, byte in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    backend = Tokenizer(models.BPE(vocabulary, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|im_end|>").save_pretrained(folder)
+    return folder
+
+
+def stable(value):
+    if isinstance(value, dict):
+        return {key: stable(item) for key, item in value.items() if key not in UNPINNED_KEYS}
+    if isinstance(value, list):
+        return list(map(stable, value))
+    return float(f"{value:.4g}") if isinstance(value, float) else value
+
+
+def checksum(path):
+    if path.suffix == ".md":  # The raw files' checksums change with the parquet writer.
+        return digest(re.sub(r"[0-9a-f]{32}|(?m:^Snapshot .*\n\n)", "", path.read_text(encoding="utf-8")))[:12]
+    return digest(stable(rows_of(path) if path.suffix == ".parquet" else json_of(path)))[:12]
+
+
+def test_the_samples_outputs_are_as_pinned(serve):
+    write_sample(Path("raw"))
+    for day, path in enumerate(sorted(Path("raw").iterdir())):
+        os.utime(path, (86400 * day,) * 2)
+    invoke(
+        *("run", "--raw", "raw", "--out", "out", "--tokenizer", byte_tokenizer("bytes"), "--holdout", "0.3"),
+        *("--export", "reply_only", "--export", "with_prompt", "--export", "chat", "--keyword-fair", "-2"),
+        *("--keyword-good", "-1", "--view", "with_prompt", "--render", "plain"),
+        *("--server-url", f"new={serve(len).url}", "--server-url", f"old={serve(hash_score).url}"),
+    )
+    found = {
+        asset: {name: checksum(Path("out", name)) for name in entry["files"] if not UNPINNED.search(name)}
+        for asset, entry in json_of("out/outputs.json")["assets"].items()
+    }
+    if os.environ.get("RM_PIPELINE_TEST_UPDATE"):
+        GOLDEN.write_text(json.dumps(found, indent=2, sort_keys=True) + "\n")
+    assert found == json_of(GOLDEN)
