@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run ui test faults lint benchmark
+.PHONY: run ui test faults lint benchmark gpu
 
 run: .venv/installed
 	@$(BIN)/rm-pipeline run $(ARGS)
@@ -18,6 +18,9 @@ faults: .venv/installed-dev
 
 benchmark: .venv/installed-dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+gpu: .venv/installed-dev
+	$(BIN)/python -m benchmarks.gpu $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

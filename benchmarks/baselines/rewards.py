@@ -5,8 +5,10 @@ import re
 
 from sentence_transformers import SentenceTransformer, util
 
+Parts = tuple[str, float, float, float]
 
-def text_parts(text: str) -> tuple[str, float, float, float]:
+
+def text_parts(text: str) -> Parts:
     answer = text.split("</think>:", 1)[-1].strip()
     size = len(answer)
     length = 1 + (size / 100 if size < 100 else 300 / size if size > 300 else 1)
@@ -18,6 +20,10 @@ def text_parts(text: str) -> tuple[str, float, float, float]:
 def plain_rewards(model: SentenceTransformer, texts: list[str], keywords: list[list[str]]) -> list[float]:
     with multiprocessing.get_context("fork").Pool() as pool:
         parts = pool.map(text_parts, texts)
+    return rewards_from_parts(model, parts, keywords)
+
+
+def rewards_from_parts(model: SentenceTransformer, parts: list[Parts], keywords: list[list[str]]) -> list[float]:
     matches = [-2 if words else 0.8 for words in keywords]
     if rows := [row for row, words in enumerate(keywords) if words and parts[row][0]]:
         for row, vector in zip(

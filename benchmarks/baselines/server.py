@@ -17,14 +17,14 @@ BATCH, LONGEST, TOKENS_PER_SECOND = 16, 2048, 400_000
 Score = Callable[[list[str]], list[float]]
 
 
-def with_model(name: str) -> Score:
+def with_model(name: str, device: str = "cpu", dtype: str = "auto") -> Score:
     tokenizer = AutoTokenizer.from_pretrained(name)
-    model = AutoModelForSequenceClassification.from_pretrained(name).requires_grad_(False)
+    model = AutoModelForSequenceClassification.from_pretrained(name, dtype=dtype).to(device).requires_grad_(False)
 
     def score(texts: list[str]) -> list[float]:
         batches = (texts[start : start + BATCH] for start in range(0, len(texts), BATCH))
         inputs = (tokenizer(batch, padding=True, truncation=True, return_tensors="pt") for batch in batches)
-        return [value for batch in inputs for value in model(**batch).logits[:, 0].tolist()]
+        return [value for batch in inputs for value in model(**batch.to(device)).logits[:, 0].tolist()]
 
     return score
 
@@ -43,14 +43,19 @@ def with_sleep(name: str) -> Score:
     return score
 
 
-def main(port: str, kind: str, name: str) -> None:
-    app, score = FastAPI(), {"model": with_model, "sleep": with_sleep}[kind](name)
+def build_app(score: Score) -> FastAPI:
+    app = FastAPI()
 
     @app.post("/get_reward")
     async def get_reward(request: dict) -> dict:
         return {"rewards": score(request["query"])}
 
-    uvicorn.run(app, host="127.0.0.1", port=int(port), log_level="error")
+    return app
+
+
+def main(port: str, kind: str, name: str) -> None:
+    score = with_model(name) if kind == "model" else with_sleep(name)
+    uvicorn.run(build_app(score), host="127.0.0.1", port=int(port), log_level="error")
 
 
 if __name__ == "__main__":
