@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic_core import PydanticCustomError
 
 ASSET_NAMES = (
     "raw_files",
@@ -37,6 +38,14 @@ class SettingsGroup(BaseModel):
 class StorageSettings(SettingsGroup):
     raw: str = Field(SAMPLE_FOLDER, min_length=1, description="Folder of raw preference files. It is never written to.")
     out: str | None = Field(None, description="Folder for the results. Default: data/out/<raw folder's name>.")
+    keep_snapshots: int = Field(10, ge=1, description="How many snapshots to keep, besides those that a model names.")
+
+    @field_validator("raw", "out")
+    @classmethod
+    def _is_a_folder(cls, path: str | None) -> str | None:
+        if path and re.match(r"[A-Za-z][\w+.-]+://", path):
+            raise PydanticCustomError("folder", "This must be a folder, not a URL. Mount the storage and give its path")
+        return path
 
     @property
     def raw_folder(self) -> Path:
@@ -76,7 +85,11 @@ class LengthSettings(SettingsGroup):
 
 
 class AuditSettings(SettingsGroup):
-    max_length: int = Field(1024, ge=1, description="The trainer's maximum length, in tokens.")
+    max_length: int = Field(
+        1024,
+        ge=1,
+        description="Training: the trainer's limit for one text, in tokens. The audit counts the pairs over it.",
+    )
     max_drop_rate: float = Field(0.5, ge=0, le=1, description="Warn when a file loses a larger share of its pairs.")
     max_bias: float = Field(
         0.1, ge=0, le=0.5, description="Warn when the win rate of length or of a style is further than this from 0.5."
@@ -91,7 +104,13 @@ class AuditSettings(SettingsGroup):
 
 
 class TrainingSetSettings(SettingsGroup):
-    holdout: float = Field(0.1, ge=0, lt=1, description="Share of the prompts to hold out from training.")
+    holdout: float = Field(0.1, ge=0, lt=1, description="Share of the new prompts to hold out from training.")
+    new_split: str | None = Field(
+        None,
+        min_length=1,
+        description="Any name that this output folder has not seen releases its holdout, and draws a new one from the "
+        "prompts that were never trained on.",
+    )
     near_duplicates: float = Field(
         0.8,
         ge=0,
@@ -100,7 +119,7 @@ class TrainingSetSettings(SettingsGroup):
         "repeat of an earlier one. 0 removes none.",
     )
     benchmark: list[str] = Field([], description="File or folder whose prompts must not be trained on. Repeatable.")
-    balance_lengths: bool = Field(False, description="Remove pairs until the longer reply wins half of the time.")
+    balance_lengths: bool = Field(False, description="Remove train pairs until the longer reply wins half of the time.")
     export: list[Annotated[str, Field(pattern="^(reply_only|with_prompt|chat)$")]] = Field(
         ["reply_only", "with_prompt"],
         min_length=1,
@@ -137,8 +156,12 @@ class EmbedderSettings(SettingsGroup):
 
 class RuleSettings(SettingsGroup):
     delimiter: str = Field("</think>:", min_length=1, description="What ends the thinking and starts the answer.")
-    min_len: int = Field(100, ge=0, description="Shortest answer, in characters, that gets the full length reward.")
-    max_len: int = Field(300, ge=0, description="Longest answer, in characters, that gets the full length reward.")
+    min_len: int = Field(
+        100, ge=0, description="Rule reward: the shortest answer, in characters, that gets the full length part."
+    )
+    max_len: int = Field(
+        300, ge=0, description="Rule reward: the longest answer, in characters, that gets the full length part."
+    )
     weights: list[float] = Field(
         [0.25, 0.25, 0.25, 0.25],
         min_length=4,
@@ -173,7 +196,11 @@ class ConnectionSettings(SettingsGroup):
     model_tokenizer: str | None = Field(
         None, description="The served model's tokenizer. Default: the tokenizer setting."
     )
-    server_max_length: int = Field(2048, ge=8, description="The server's limit for one text, in tokens.")
+    server_max_length: int = Field(
+        2048,
+        ge=8,
+        description="Evaluation: the limit, in tokens, that another program's server has. It cuts nothing here.",
+    )
     revision: str | None = Field(
         None, description="Your name for the checkpoint. It lets the scores of an unrepeatable server be reused."
     )
@@ -223,7 +250,7 @@ class ServingSettings(SettingsGroup):
     serve_max_length: int | None = Field(
         None,
         ge=8,
-        description="Tokens of a text that a served model reads, at most. "
+        description="Serving: where a model that rm_pipeline serves cuts a text, in tokens. "
         "Default: 2,048, or the limit in its rm_pipeline.json if that is higher.",
     )
     batch_tokens: int | None = Field(

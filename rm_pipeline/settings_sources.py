@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import tomllib
+import zlib
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
@@ -12,7 +14,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from rm_pipeline.errors import PipelineError, brief
-from rm_pipeline.settings import Settings
+from rm_pipeline.settings import Settings, StorageSettings
 
 ENV_PREFIX = "RM_PIPELINE_"
 CONFIG_VARIABLE = ENV_PREFIX + "CONFIG"
@@ -20,9 +22,9 @@ DEFAULT_FILE = Path("rm-pipeline.toml")
 
 
 def load_settings(config: str | None = None, **flags: Any) -> Settings:
-    path = config or os.environ.get(CONFIG_VARIABLE) or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
+    path = _settings_file(config)
     given: dict[str, tuple[Any, str]] = {}
-    for name, value in _read_file(Path(path)).items() if path else ():
+    for name, value in _read_file(path).items() if path else ():
         given[name.replace("-", "_")] = value, f"{name} in {path}"
     for variable, text in os.environ.items():
         name = variable.removeprefix(ENV_PREFIX).lower()
@@ -35,8 +37,20 @@ def load_settings(config: str | None = None, **flags: Any) -> Settings:
     try:
         return Settings(**{name: _shaped(name, value) for name, (value, _) in given.items()})
     except ValidationError as error:
-        problems = (f"{given[str(problem['loc'][0])][1]}: {_explain(problem)}" for problem in error.errors())
+        problems = (f"{given[str(problem['loc'][0])][1]}: {explain(problem)}" for problem in error.errors())
         raise PipelineError("\n".join(problems)) from None
+
+
+def key_prefix(settings: Settings, config: str | None = None) -> list[str]:
+    """The assets of a project are those of the folders in its settings file. Other folders get keys of their own."""
+    path = _settings_file(config)
+    folders = {name: value for name, value in (_read_file(path) if path else {}).items() if name in ("raw", "out")}
+    out = settings.out_folder
+    if not folders or not all(isinstance(value, str) for value in folders.values()):
+        return []
+    if StorageSettings(**folders).out_folder == out:
+        return []
+    return [f"{re.sub(r'[^A-Za-z0-9]+', '_', out.name).strip('_') or 'data'}_{zlib.crc32(bytes(out)):08x}"]
 
 
 def as_environment(settings: Settings, names: set[str]) -> dict[str, str]:
@@ -46,6 +60,11 @@ def as_environment(settings: Settings, names: set[str]) -> dict[str, str]:
         ENV_PREFIX + name.upper(): value if isinstance(value, str) else json.dumps(value)
         for name, value in chosen.items()
     }
+
+
+def _settings_file(config: str | None) -> Path | None:
+    named = config or os.environ.get(CONFIG_VARIABLE)
+    return Path(named) if named else DEFAULT_FILE if DEFAULT_FILE.exists() else None
 
 
 def _read_file(path: Path) -> dict[str, Any]:
@@ -66,7 +85,7 @@ def _shaped(name: str, value: Any) -> Any:
     return value.split(",") if annotation == list[float] else [value]
 
 
-def _explain(problem: ErrorDetails) -> str:
+def explain(problem: ErrorDetails) -> str:
     if problem["type"] == "string_pattern_mismatch":
         return f"not a known value. {Settings.model_fields[str(problem['loc'][0])].description}"
     if problem["type"] != "extra_forbidden":

@@ -13,6 +13,7 @@ import zlib
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,13 +21,12 @@ from click.testing import CliRunner
 
 from rm_pipeline.cli.main import cli
 from rm_pipeline.models.tokenizer import Tokenizer
-from rm_pipeline.pairs.cleaned_pairs import clean_pairs
-from rm_pipeline.pairs.length_stats import measure_lengths
-from rm_pipeline.pairs.raw_files import list_raw_files
-from rm_pipeline.pairs.reply_only_pairs import filter_pairs
 from rm_pipeline.reading.pairs import read_pairs
 from rm_pipeline.settings import Settings
-from rm_pipeline.storage.publishing import publish
+from rm_pipeline.stages import all as stages
+from rm_pipeline.stages.output_folder import make_ready, publish
+from rm_pipeline.stages.raw_files import list_raw_files
+from rm_pipeline.stages.training_sets import build_training_sets
 from rm_pipeline.storage.workspace import Workspace
 
 ROOT = Path(__file__).parents[1]
@@ -78,6 +78,17 @@ def tiny_config(**options):
     )
 
 
+def byte_tokenizer(folder):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+    from transformers import PreTrainedTokenizerFast
+
+    vocabulary = {byte: number for number, byte in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    backend = Tokenizer(models.BPE(vocabulary, []))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|im_end|>").save_pretrained(folder)
+    return folder
+
+
 def json_of(path):
     return json.loads(Path(path).read_bytes())
 
@@ -88,17 +99,41 @@ def outputs_of(out):
     return {name: Path(out, name).read_bytes() for name in names}
 
 
-def prepare(tokenizer, raw="raw", out="out", **chosen):
-    """The stages up to reply_only_pairs, without Dagster's overhead. Returns the workspace and the last result."""
+class Prepared(NamedTuple):
+    workspace: Workspace
+    listing: object
+    cleaned: object
+    lengths: object
+    kept: object
+
+
+def prepare(tokenizer, raw="raw", out="out", *, publishing=True, **chosen):
+    """The stages up to reply_only_pairs, without Dagster's overhead."""
     settings = Settings(raw=str(raw), out=str(out), **chosen)
     workspace = Workspace(settings.out_folder)
+    make_ready(workspace)
     counter = Tokenizer(tokenizer, workspace.cache)
     listing = list_raw_files(workspace, settings.raw_folder)
-    cleaned = clean_pairs(workspace, settings.raw_folder, listing, settings, settings, counter)
-    kept = filter_pairs(workspace, measure_lengths(workspace, cleaned, settings, counter))
-    publish(workspace, settings.raw_folder, print)
+    cleaned = stages.cleaned_pairs(workspace, listing, settings, settings.columns, counter.file.special_tokens)
+    lengths = stages.length_stats(workspace, cleaned, settings, counter)
+    kept = stages.reply_only_pairs(workspace, lengths)
+    if publishing:
+        finish(workspace, settings, kept)
+    return Prepared(workspace, listing, cleaned, lengths, kept)
+
+
+def export(tokenizer, raw="raw", out="out", **chosen):
+    """Likewise up to training_sets, with no length filter unless one is chosen. Returns that artifact."""
+    chosen = {"quantile": 1} | chosen
+    prepared, settings = prepare(tokenizer, raw, out, publishing=False, **chosen), Settings(raw=str(raw), **chosen)
+    sets = build_training_sets(*prepared, settings, settings.separator, settings.max_length)
+    finish(prepared.workspace, settings, sets)
+    return sets
+
+
+def finish(workspace, settings, artifact):
+    publish(workspace, settings, artifact.contents.lineage | {artifact.name: artifact.version}, print)
     workspace.prune()
-    return workspace, kept
 
 
 def invoke(*arguments, expect=0):
@@ -171,7 +206,7 @@ class FakeServer(ThreadingHTTPServer):
 
     def data_texts(self):
         """The texts it has scored, less the probes."""
-        from rm_pipeline.evaluation.identity import PROBES
+        from rm_pipeline.evaluation.scoring.identity import PROBES
 
         return [text for batch in self.answered for text in batch if text not in PROBES]
 

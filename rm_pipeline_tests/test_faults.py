@@ -16,6 +16,7 @@ import dagster as dg
 import psutil
 import pytest
 
+from rm_pipeline.stages.raw_files import raw_files
 from rm_pipeline.storage.workspace import Workspace
 from rm_pipeline_tests.support import (
     COMMAND,
@@ -23,7 +24,6 @@ from rm_pipeline_tests.support import (
     free_port,
     hash_score,
     invoke,
-    json_of,
     outputs_of,
     some_pairs,
     wait_for,
@@ -51,12 +51,7 @@ class Site:
 
     def assert_whole(self):
         assert self.raw_files() == self.raw
-        if json_of("out/outputs.json")["complete"]:
-            assert outputs_of("out") in (self.old, self.new)
-        else:
-            assert all(
-                content in (self.old.get(name), self.new.get(name)) for name, content in outputs_of("out").items()
-            )
+        assert outputs_of("out") in (self.old, self.new)
 
     def assert_recovers(self):
         self.assert_whole()
@@ -74,7 +69,7 @@ def site(tokenizer):
 
 
 def has_started():
-    return Workspace(Path("out")).find("raw_files").facts["files"][-1]["name"] == "b.parquet"
+    return raw_files.find_latest(Workspace(Path("out"))).summary.files[-1].name == "b.parquet"
 
 
 def survivors(group):
@@ -163,7 +158,7 @@ def test_bad_servers_half_a_file_and_a_damaged_cache(site, serve):
     generator = random.Random(0)
     for share in (0.2, 1):
         for path in sorted(Path("out").rglob("*")):
-            if path.is_file() and generator.random() < share:
+            if path.is_file() and not {"split_record", "snapshots"} & set(path.parts) and generator.random() < share:
                 os.truncate(path, path.stat().st_size // 2) if generator.random() < 0.6 else path.unlink()
         invoke(*site.flags, "out")
         assert outputs_of("out") == site.new

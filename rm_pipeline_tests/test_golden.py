@@ -5,25 +5,17 @@ import os
 import re
 from pathlib import Path
 
+import pytest
+
 from rm_pipeline.sample import write_sample
+from rm_pipeline.stages.all import STAGES
 from rm_pipeline.storage.hashing import digest
-from rm_pipeline_tests.support import hash_score, invoke, json_of, rows_of
+from rm_pipeline_tests.support import byte_tokenizer, hash_score, invoke, json_of, rows_of
 
 GOLDEN = Path(__file__).with_name("golden.json")
 # Plots differ with the fonts installed, and the baseline's weights with the processor.
 UNPINNED = re.compile(r"\.(png|npy|html|csv)$|other_models/baseline")
 UNPINNED_KEYS = {"identity", "url", "pair_id", "snapshot"}
-
-
-def byte_tokenizer(folder):
-    from tokenizers import Tokenizer, models, pre_tokenizers
-    from transformers import PreTrainedTokenizerFast
-
-    vocabulary = {byte: number for number, byte in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
-    backend = Tokenizer(models.BPE(vocabulary, []))
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|im_end|>").save_pretrained(folder)
-    return folder
 
 
 def stable(value):
@@ -40,6 +32,7 @@ def checksum(path):
     return digest(stable(rows_of(path) if path.suffix == ".parquet" else json_of(path)))[:12]
 
 
+@pytest.mark.slow
 def test_the_samples_outputs_are_as_pinned(serve):
     write_sample(Path("raw"))
     for day, path in enumerate(sorted(Path("raw").iterdir())):
@@ -51,9 +44,15 @@ def test_the_samples_outputs_are_as_pinned(serve):
         *("--server-url", f"new={serve(len).url}", "--server-url", f"old={serve(hash_score).url}"),
     )
     found = {
-        asset: {name: checksum(Path("out", name)) for name in entry["files"] if not UNPINNED.search(name)}
+        asset: {
+            "code_version": STAGES[asset].version.partition(".")[0],
+            "files": {name: checksum(Path("out", name)) for name in entry["files"] if not UNPINNED.search(name)},
+        }
         for asset, entry in json_of("out/outputs.json")["assets"].items()
     }
-    if os.environ.get("RM_PIPELINE_TEST_UPDATE"):
-        GOLDEN.write_text(json.dumps(found, indent=2, sort_keys=True) + "\n")
-    assert found == json_of(GOLDEN)
+    pinned = json_of(GOLDEN)
+    if os.environ.get("RM_PIPELINE_TEST_UPDATE") and found != pinned:
+        raised = [name for name in found if found[name]["code_version"] != pinned.get(name, {}).get("code_version")]
+        assert raised, "Outputs have changed, so raise the version of the stage that changed them."
+        GOLDEN.write_text(json.dumps(pinned := found, indent=2, sort_keys=True) + "\n")
+    assert found == pinned

@@ -27,7 +27,8 @@ def cluster(monkeypatch):
 def test_two_nodes_give_the_local_outputs_even_if_one_is_killed(cluster, tokenizer, monkeypatch):
     import ray
 
-    from rm_pipeline import ray_workers
+    from rm_pipeline.execution import ray_workers
+    from rm_pipeline.models.ray_embedder import RayEmbedder
 
     address, nodes = cluster
     pairs = some_pairs(6000)
@@ -46,12 +47,12 @@ def test_two_nodes_give_the_local_outputs_even_if_one_is_killed(cluster, tokeniz
         (log / f"{context.get_node_id()}.{context.get_task_id()}").touch()
         return run_task(*arguments)
 
-    def count_actors(self, release=ray_workers.RayEmbedder.release):
+    def count_actors(self, release=RayEmbedder.release):
         actors["started"] = len(self._actors)
         release(self)
 
     monkeypatch.setattr(ray_workers, "_run_task", logged_task)
-    monkeypatch.setattr(ray_workers.RayEmbedder, "release", count_actors)
+    monkeypatch.setattr(RayEmbedder, "release", count_actors)
     invoke(*flags, "--out", "spread", "--ray-address", address)
     assert outputs_of("spread") == outputs_of("local")
     assert len({path.stem for path in log.iterdir()}) == actors["started"] == 2

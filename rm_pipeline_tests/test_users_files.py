@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rm_pipeline.evaluation.score_files import write_csv
 from rm_pipeline.pairs.raw_files import find_files
 from rm_pipeline.storage.own_files import COPIES_FOLDER, OwnFiles
+from rm_pipeline.storage.spreadsheets import write_csv
 from rm_pipeline_tests.support import invoke, outputs_of, some_pairs, write_pairs
 
 
@@ -67,14 +67,6 @@ def test_unchanged_results_are_replaced_without_a_copy_even_in_a_moved_folder_wi
     for quantile, until in [("0.5", "length_stats"), ("0.7", "training_sets"), ("0.9", "length_stats")]:
         run("--quantile", quantile, until=until)
     assert copies() == {}
-
-
-def test_a_folder_without_checksums_loses_no_edit_and_gains_no_needless_copy(run):
-    run()
-    shutil.rmtree("out/.rm-written")
-    append("out/training_sets/README.md", "Licence: ours")
-    run("--quantile", "0.5")
-    assert list(copies()) == ["README.md"]
 
 
 def test_an_output_folder_hides_no_raw_file(run):

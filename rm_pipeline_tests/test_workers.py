@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import pyarrow.parquet as pq
 
-from rm_pipeline import workers
+from rm_pipeline.execution import workers
 from rm_pipeline.reading import formats
 from rm_pipeline_tests.support import (
     background,
@@ -46,7 +46,7 @@ def test_a_file_read_in_parts_keeps_its_row_numbers(tokenizer, monkeypatch):
 
 def test_worker_processes_end_with_a_killed_run():
     code = (
-        "import pathlib, time, rm_pipeline.workers as w; w.CORES = 2\n"
+        "import pathlib, time, rm_pipeline.execution.workers as w; w.CORES = 2\n"
         "list(w.Workers().map(lambda n: pathlib.Path(n).touch() or time.sleep(60), 'ab', 1 << 40))"
     )
     with background(sys.executable, "-c", code) as process:

@@ -43,23 +43,20 @@ def command(
         raise PipelineError(f"--report {report} is not a name for a web page. Give one that ends in .html.")
 
     from rm_pipeline.cli.summary import enforce, eval_summary, per_pair_lines
-    from rm_pipeline.evaluation.doubts import find_doubts
+    from rm_pipeline.evaluation.checks import warnings_for
     from rm_pipeline.evaluation.single_file import evaluate_file
 
     columns = {name.removesuffix("_key"): column for name, column in keys.items() if column}
     found = evaluate_file(data_path, columns, save_csv, settings)
-    summaries = [model.summary for model in found.models]
-    doubts = list(filter(None, find_doubts(summaries[: found.served], settings.min_coverage).values()))
+    summaries = [model.summary for model in found.models.all]
+    warnings = warnings_for(summaries, settings.min_coverage)
     if report:
         from rm_pipeline.report.page import write_page
         from rm_pipeline.storage.own_files import OwnFiles
 
-        comparison = found.comparison
-        examples = comparison.regressed, comparison.review
         with OwnFiles(report.parent, found.notes.append).replacing(report.name) as scratch:
-            write_page(scratch, data_path.name, summaries, comparison.facts, *examples, doubts)
+            write_page(scratch, data_path.name, summaries, found.compared, warnings)
     if print_each:
-        click.echo("\n".join(per_pair_lines(found.models[0].scores.tolist())))
-    warnings = doubts + found.notes
-    click.echo(eval_summary(summaries, found.comparison.facts, warnings, found.without_winner, save_csv, report))
-    enforce(found.comparison.facts, settings)
+        click.echo("\n".join(per_pair_lines(found.models.candidate.scores.tolist())))
+    click.echo(eval_summary(summaries, found.compared, warnings + found.notes, found.without_winner, save_csv, report))
+    enforce(found.compared.comparison, settings)

@@ -14,6 +14,9 @@ COMMANDS = {
     "init": "Write a settings file, a Dagster workspace and the data folders here.",
     "run": "Run the pipeline, from raw preference files on.",
     "ui": "Open the Dagster UI, with its sensor and schedule.",
+    "snapshots": "List the training sets that earlier runs published.",
+    "diff": "Say which pairs came, went or changed between two snapshots, and why.",
+    "restore": "Write a snapshot's training sets out again.",
     "eval": "Evaluate a reward server on one file of pairs.",
     "serve": "Serve a reward over HTTP.",
     "path": "Print the path of a reward file, for a trainer's configuration.",
@@ -64,6 +67,8 @@ def main() -> None:
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     # The libraries' millions of objects live to the end. Collecting them, while importing and at exit, costs a second.
     gc.set_threshold(200_000)
+    # Arrow's calls are short. After each, a thread would wait 5 ms for another that runs Python.
+    sys.setswitchinterval(0.0005)
     try:
         cli(prog_name="rm-pipeline")
     finally:

@@ -2,6 +2,7 @@ import click
 
 from rm_pipeline.cli.options import with_settings
 from rm_pipeline.settings import ASSET_NAMES, PipelineSettings, Settings
+from rm_pipeline.settings_sources import key_prefix
 
 
 @click.command("run")
@@ -17,10 +18,12 @@ def command(settings: Settings, until: str | None) -> None:
 
     start_loading_tokenizer(settings)
 
-    from rm_pipeline.cli.summary import enforce, run_summary
+    from rm_pipeline.cli.run_summary import RunResults, run_summary
+    from rm_pipeline.cli.summary import enforce
     from rm_pipeline.orchestration.runner import run_pipeline
 
-    outcome = run_pipeline(settings, until)
-    click.echo(run_summary(settings, outcome.facts, outcome.warnings))
-    if comparison := outcome.facts.get("model_comparison"):
+    outcome = run_pipeline(settings, until, key_prefix(settings, click.get_current_context().params["config"]))
+    results = RunResults(outcome.summaries)
+    click.echo(run_summary(settings, results, outcome.warnings))
+    if comparison := results.comparison:
         enforce(comparison, settings)

@@ -13,7 +13,7 @@ from rm_pipeline.settings_sources import CONFIG_VARIABLE, as_environment
 @with_settings(Settings)
 def command(settings: Settings, port: int) -> None:
     from rm_pipeline.orchestration.build import build_definitions
-    from rm_pipeline.orchestration.instance import open_instance
+    from rm_pipeline.orchestration.instance import MODULE, has_shared_history, open_instance
     from rm_pipeline.serving.server import listen
 
     # Bad settings and a taken port fail here in a line, not later as a traceback among the daemon's logs.
@@ -26,8 +26,8 @@ def command(settings: Settings, port: int) -> None:
     # Only the flags, so that reloading the definitions picks up an edited settings file.
     given = {name for name, value in click.get_current_context().params.items() if value not in (None, ())}
     config = {CONFIG_VARIABLE: click.get_current_context().params["config"]} if "config" in given else {}
-    environment = (
-        os.environ | as_environment(settings, given) | config | {"DAGSTER_HOME": home, "PYTHONWARNINGS": "ignore"}
-    )
-    arguments = ["dev", "--module-name", "rm_pipeline.definitions", "--host", "127.0.0.1", "--port", str(port)]
+    environment = os.environ | as_environment(settings, given) | config | {"PYTHONWARNINGS": "ignore"}
+    if os.environ.get("DAGSTER_HOME") or not has_shared_history():  # Else Dagster reads the dagster.yaml here.
+        environment["DAGSTER_HOME"] = home
+    arguments = ["dev", "--module-name", MODULE, "--host", "127.0.0.1", "--port", str(port)]
     os.execve(sys.executable, [sys.executable, "-m", "dagster", *arguments], environment)

@@ -5,8 +5,8 @@ from contextlib import suppress
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.models.token_counter import FAST_ENGINE_BYTES, shared_counter
 from rm_pipeline.models.tokenizer import Tokenizer
-from rm_pipeline.pairs.raw_files import bytes_changed
 from rm_pipeline.settings import Settings
+from rm_pipeline.stages.raw_files import bytes_changed
 from rm_pipeline.storage.workspace import Workspace
 
 

@@ -1,4 +1,4 @@
-"""The `data_audit` stage: what a reward model could learn from these pairs other than quality."""
+"""Biases, truncation, conflicting labels and drift, overall and per file and subset."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -6,22 +6,16 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from rm_pipeline.curation import traits
+from rm_pipeline.curation import features
+from rm_pipeline.curation.checks import run_checks
 from rm_pipeline.curation.conflicts import blank_prompt_collisions, in_cycles, opposed_files
-from rm_pipeline.curation.findings import find_problems
-from rm_pipeline.models.token_counter import shared_counter
-from rm_pipeline.models.tokenizer import Tokenizer
-from rm_pipeline.pairs.cleaned_pairs import HASHES
-from rm_pipeline.pairs.length_stats import LENGTH_GAP, find_cutoff, signed_gaps
+from rm_pipeline.curation.summary import Audit, Bias, Drift, GroupAudit
+from rm_pipeline.pairs.cleaned_shards import HASHES
+from rm_pipeline.pairs.lengths import LENGTH_GAP, LengthStats, find_cutoff, signed_gaps
 from rm_pipeline.pairs.pair_set import PairSet, groups_of
-from rm_pipeline.pairs.raw_files import newest_files
-from rm_pipeline.pairs.shard_map import Derivation, map_with_counter
-from rm_pipeline.report.audit_plots import audit_plots
 from rm_pipeline.settings import AuditSettings, LengthSettings
-from rm_pipeline.storage.files import side_by_side, write_json, write_parquet
-from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace
-
-FOLDER = "data_audit"
+from rm_pipeline.statistics import Rate, win_rate
+from rm_pipeline.storage.files import side_by_side
 
 
 @dataclass(frozen=True)
@@ -37,57 +31,38 @@ class Measures:
     chinese: np.ndarray
     tokens: np.ndarray
 
-    def summary(self, rows: np.ndarray) -> Facts:
+    def summary(self, rows: np.ndarray) -> GroupAudit:
         cleaned, kept = rows[self.cleaned[rows]], rows[self.kept[rows]]
-        return {
-            "read": len(rows),
-            "kept": len(kept),
-            "dropped": dict(sorted(Counter(self.reasons[rows[~self.kept[rows]]]).items())),
-            "bias": {
-                name: {"before_filter": _win_rate(lead[cleaned]), "after_filter": _win_rate(lead[kept])}
+        return GroupAudit(
+            read=len(rows),
+            kept=len(kept),
+            dropped=dict(sorted(Counter(self.reasons[rows[~self.kept[rows]]]).items())),
+            bias={
+                name: Bias(before_filter=win_rate(lead[cleaned]), after_filter=win_rate(lead[kept]))
                 for name, lead in self.leads.items()
             },
-            "flagged": {name: int(flag[kept].sum()) for name, flag in self.flags.items()},
-            "median_tokens": float(np.median(self.tokens[kept])) if len(kept) else None,
-            "chinese": float(self.chinese[kept].mean()) if len(kept) else None,
-        }
+            flagged={name: int(flag[kept].sum()) for name, flag in self.flags.items()},
+            median_tokens=float(np.median(self.tokens[kept])) if len(kept) else None,
+            chinese=float(self.chinese[kept].mean()) if len(kept) else None,
+        )
 
 
 def audit_pairs(
-    workspace: Workspace, kept: Result, settings: AuditSettings, tokenizer: Tokenizer, separator: str
-) -> Result:
-    newest = newest_files(workspace.latest("raw_files"))
-
-    def make(draft: Draft) -> Facts:
-        pairs = PairSet.load(kept)
-        key = tokenizer.file.identity, settings.max_length, separator
-        job = Derivation("traits", key, traits.INPUT_COLUMNS, traits.SCHEMA)
-        found = map_with_counter(
-            draft, pairs, job, tokenizer, lambda counter: traits.TraitFinder(counter, settings.max_length, separator)
-        )
-        shared_counter.cache_clear()  # Nothing later counts much, and the engines hold half a gigabyte.
-        measures = _measure(pairs, found, settings.max_length)
-        subsets = groups_of(pairs.index["subset"])
-        audit: Facts = {
-            "max_length": settings.max_length,
-            "overall": measures.summary(np.arange(len(pairs))),
-            "files": {s.name: measures.summary(np.arange(s.start, s.start + s.pairs)) for s in pairs.sources},
-            "subsets": {name: measures.summary(rows) for name, rows in subsets.items()},
-            "drift": _drift(pairs, measures, newest, workspace.latest("length_stats").facts),
-            "opposed_files": opposed_files(pairs),
-        }
-        audit["findings"] = find_problems(audit, settings)
-        write_json(draft.output(f"{FOLDER}/audit.json"), audit)
-        write_parquet(
-            draft.output(f"{FOLDER}/flagged_pairs.parquet"), _flagged(pairs, measures, audit["opposed_files"])
-        )
-        for name, png in audit_plots(audit).items():
-            draft.output(f"{FOLDER}/{name}.png").write_bytes(png)
-        return {name: audit[name] for name in ("overall", "findings")}
-
-    return workspace.build(
-        "data_audit", [kept], [settings.model_dump(), tokenizer.file.identity, separator, newest], make
+    pairs: PairSet, found: pa.Table, newest_files: list[str], lengths: LengthStats, settings: AuditSettings
+) -> tuple[Audit, pa.Table]:
+    """From the features `found` in each pair read. The table has a row per flagged pair."""
+    measures = _measure(pairs, found, settings.max_length)
+    audit = Audit(
+        max_length=settings.max_length,
+        overall=measures.summary(np.arange(len(pairs))),
+        files={s.name: measures.summary(np.arange(s.start, s.start + s.pairs)) for s in pairs.sources},
+        subsets={name: measures.summary(rows) for name, rows in groups_of(pairs.index["subset"]).items()},
+        drift=_drift(pairs, measures, newest_files, lengths),
+        opposed_files=opposed_files(pairs),
     )
+    flags = measures.flags | {"in_opposed_file": _in_files(pairs, [file.file for file in audit.opposed_files])}
+    flagged = side_by_side(pairs.origins(), flags).filter(pairs.kept & np.any(list(flags.values()), axis=0))
+    return audit.model_copy(update={"findings": run_checks(audit, settings)}), flagged
 
 
 def _measure(pairs: PairSet, found: pa.Table, max_length: int) -> Measures:
@@ -106,52 +81,43 @@ def _measure(pairs: PairSet, found: pa.Table, max_length: int) -> Measures:
     ):
         flags[name] = np.zeros(len(pairs), bool)
         flags[name][kept] = among_kept
-    leads = {"longer": np.sign(signed_gaps(pairs))} | {style: found[style].to_numpy() for style in traits.STYLES}
+    leads = {"longer": np.sign(signed_gaps(pairs))} | {style: found[style].to_numpy() for style in features.STYLES}
     return Measures(
         reasons, kept, kept | (reasons == LENGTH_GAP), leads, flags, found["chinese"].to_numpy(), (chosen + reject) / 2
     )
 
 
-def _win_rate(lead: np.ndarray) -> Facts:
-    """Among the pairs whose sides differ in this respect."""
-    differing = int(np.count_nonzero(lead))
-    return {"share": int((lead > 0).sum()) / differing if differing else None, "pairs": differing}
-
-
-def _drift(pairs: PairSet, measures: Measures, newest: list[str], lengths: Facts) -> Facts | None:
-    is_new = np.isin([source.name for source in pairs.sources], newest)[pairs.file_numbers]
+def _drift(pairs: PairSet, measures: Measures, newest: list[str], lengths: LengthStats) -> Drift | None:
+    is_new = _in_files(pairs, newest)
     new, old = measures.cleaned & is_new, measures.cleaned & ~is_new
     if not new.any() or not old.any():
         return None
-    gaps, cutoff, quantile = np.abs(signed_gaps(pairs))[old], lengths["cutoff"], lengths["cutoff_quantile"]
+    gaps, cutoff, quantile = np.abs(signed_gaps(pairs))[old], lengths.cutoff, lengths.cutoff_quantile
     earlier_cutoff = cutoff if quantile is None else find_cutoff(gaps, LengthSettings(quantile=quantile))
     typical = np.median(measures.tokens[old])
 
-    def shares(rows: np.ndarray, read: np.ndarray) -> Facts:
+    def rates(rows: np.ndarray, read: np.ndarray) -> dict[str, Rate]:
         return {
-            "longer wins": _win_rate(measures.leads["longer"][rows]),
-            "dropped": {"share": float((~measures.kept[read]).mean()), "pairs": int(read.sum())},
-            "Chinese": {"share": float(measures.chinese[rows].mean()), "pairs": int(rows.sum())},
-            "above the older median length": {
-                "share": float((measures.tokens[rows] > typical).mean()),
-                "pairs": int(rows.sum()),
-            },
-        } | {f"{style} wins": _win_rate(measures.leads[style][rows]) for style in traits.STYLES}
+            "longer wins": win_rate(measures.leads["longer"][rows]),
+            "dropped": _share(~measures.kept[read]),
+            "Chinese": _share(measures.chinese[rows]),
+            "above the older median length": _share(measures.tokens[rows] > typical),
+        } | {f"{style} wins": win_rate(measures.leads[style][rows]) for style in features.STYLES}
 
-    return {
-        "newest_files": newest,
-        "newest": shares(new, is_new),
-        "older": shares(old, ~is_new),
-        "cutoff": cutoff,
-        "cutoff_without_newest": earlier_cutoff,
-        "older_pairs_let_in": int(((gaps > earlier_cutoff) & (gaps <= cutoff)).sum()),
-        "older_pairs_put_out": int(((gaps <= earlier_cutoff) & (gaps > cutoff)).sum()),
-    }
+    return Drift(
+        newest_files=newest,
+        newest=rates(new, is_new),
+        older=rates(old, ~is_new),
+        cutoff=cutoff,
+        cutoff_without_newest=earlier_cutoff,
+        older_pairs_let_in=int(((gaps > earlier_cutoff) & (gaps <= cutoff)).sum()),
+        older_pairs_put_out=int(((gaps <= earlier_cutoff) & (gaps > cutoff)).sum()),
+    )
 
 
-def _flagged(pairs: PairSet, measures: Measures, opposed: list[dict]) -> pa.Table:
-    in_opposed = np.isin([source.name for source in pairs.sources], [file["file"] for file in opposed])[
-        pairs.file_numbers
-    ]
-    flags = measures.flags | {"in_opposed_file": in_opposed}
-    return side_by_side(pairs.origins(), flags).filter(pairs.kept & np.any(list(flags.values()), axis=0))
+def _share(marks: np.ndarray) -> Rate:
+    return Rate(share=float(marks.mean()), pairs=len(marks))
+
+
+def _in_files(pairs: PairSet, names: list[str]) -> np.ndarray:
+    return np.isin([source.name for source in pairs.sources], names)[pairs.file_numbers]

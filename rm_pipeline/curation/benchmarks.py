@@ -1,6 +1,7 @@
 """Which prompts overlap a benchmark."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from rm_pipeline.errors import PipelineError
 from rm_pipeline.pairs.raw_files import find_files
 from rm_pipeline.reading.columns import hints_for
 from rm_pipeline.reading.pairs import questions, read_prompts
+from rm_pipeline.storage.hashing import file_digest
 
 OVERLAP_SCHEMA = pa.schema({"benchmark": pa.string()})
 OVERLAP = 0.7
@@ -20,14 +22,24 @@ SHORTEST_CONTAINED_BYTES = 32
 BYTES_AT_ONCE = 200_000
 
 
-def benchmark_files(paths: Sequence[str]) -> list[Path]:
-    files = []
-    for path in (Path(path).expanduser() for path in paths):
-        found = [path / name for name in find_files(path)[0]] if path.is_dir() else [path]
-        if not found or not path.exists():
-            raise PipelineError(f"--benchmark {path} is not a data file or a folder of them. Correct the path.")
-        files += found
-    return files
+@dataclass(frozen=True)
+class BenchmarkFiles:
+    checksums: dict[Path, str]
+    column_rules: list[str]
+
+    @classmethod
+    def find(cls, paths: Sequence[str], column_rules: list[str]) -> "BenchmarkFiles":
+        files = []
+        for path in (Path(path).expanduser() for path in paths):
+            found = [path / name for name in find_files(path)[0]] if path.is_dir() else [path]
+            if not found or not path.exists():
+                raise PipelineError(f"--benchmark {path} is not a data file or a folder of them. Correct the path.")
+            files += found
+        return cls({file: file_digest(file) for file in files}, column_rules)
+
+    @property
+    def fingerprint(self) -> list[Any]:
+        return [[(file.name, found) for file, found in self.checksums.items()], self.column_rules]
 
 
 class Benchmarks:

@@ -4,8 +4,11 @@ from itertools import pairwise
 
 import numpy as np
 
+from rm_pipeline.curation.summary import OpposedFile
+from rm_pipeline.models.ngrams import ngram_matrix
 from rm_pipeline.pairs.duplicates import group_ids
 from rm_pipeline.pairs.pair_set import SIDES, PairSet
+from rm_pipeline.statistics import wilson_interval
 
 PAIRS_PER_FILE, PAIRS_IN_ALL, FEWEST_PAIRS = 1000, 10_000, 20
 OPPOSED_BELOW = 0.35
@@ -30,15 +33,12 @@ def in_cycles(prompt: np.ndarray, chosen: np.ndarray, reject: np.ndarray) -> np.
     return (component[winners] == component[losers]) & (winners != losers)
 
 
-def opposed_files(pairs: PairSet) -> list[dict]:
+def opposed_files(pairs: PairSet) -> list[OpposedFile]:
     """Files whose labels go against what the other files prefer, as when two columns were swapped.
 
     A file's taste is the mean difference between the character n-grams of its chosen and its rejected replies.
     """
     from scipy.sparse import csr_array, vstack
-
-    from rm_pipeline.evaluation.intervals import wilson_interval
-    from rm_pipeline.models.ngrams import ngram_matrix
 
     quota = min(PAIRS_PER_FILE, max(FEWEST_PAIRS, PAIRS_IN_ALL // len(pairs.sources)))
     sample, sizes = np.zeros(len(pairs), bool), {}
@@ -76,12 +76,7 @@ def opposed_files(pairs: PairSet) -> list[dict]:
         # One swapped file makes the others look opposed too, so the worst goes first. Of two, either may be the one.
         worst = np.where(opposed, np.bincount(file_of, margins) / counts, np.inf).argmin()
         for number in np.flatnonzero(opposed) if trusted.sum() == 2 else [worst]:
-            flagged.append(
-                {
-                    "file": list(sizes)[number],
-                    "agreement": agreeing[number] / counts[number],
-                    "pairs": int(counts[number]),
-                }
-            )
+            agreement = agreeing[number] / counts[number]
+            flagged.append(OpposedFile(file=list(sizes)[number], agreement=agreement, pairs=int(counts[number])))
             trusted[number] = False
     return flagged

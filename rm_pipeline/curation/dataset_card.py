@@ -2,64 +2,61 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
 
-from rm_pipeline.curation.exports import FOLDER, SPLITS, export_path
-from rm_pipeline.pairs.pair_set import PairSet
-from rm_pipeline.settings import TrainingSetSettings
-from rm_pipeline.storage.workspace import Facts, Workspace
+import pyarrow as pa
+
+from rm_pipeline.curation.benchmarks import BenchmarkFiles
+from rm_pipeline.curation.exports import export_path
+from rm_pipeline.curation.summary import TrainingSets
+from rm_pipeline.pairs.raw_files import RawFile
 
 
-def dataset_card(
-    workspace: Workspace,
-    pairs: PairSet,
-    facts: Facts,
-    settings: TrainingSetSettings,
-    separator: str,
-    benchmarks: dict[Path, str],
-) -> str:
-    listing, cleaned, lengths = map(workspace.latest, ("raw_files", "cleaned_pairs", "length_stats"))
+def dataset_card(sets: TrainingSets, ledger: pa.Table, files: list[RawFile], benchmarks: BenchmarkFiles) -> str:
+    sizes = {"train": sets.train, "holdout": sets.holdout}
     configs = [
         {
             "config_name": export,
-            "data_files": [
-                {"split": split, "path": export_path(export, split).removeprefix(f"{FOLDER}/")}
-                for split in SPLITS
-                if facts[split]
-            ],
+            "data_files": [{"split": split, "path": export_path(export, split)} for split in sizes if sizes[split]],
         }
-        for export in dict.fromkeys(settings.export)
+        for export in sets.exports
     ]
-    files = zip(pairs.sources, listing.facts["files"], strict=True)
-    sources = [(s.name, file["hash"], s.pairs, int(pairs.kept[s.positions].sum())) for s, file in files]
-    counts = [("read", len(pairs)), *((f"less {reason}", count) for reason, count in pairs.drop_counts().items())]
-    used = {name: cleaned.facts[name] for name in ("cleaning", "columns")} | settings.model_dump(exclude={"benchmark"})
-    used |= {name: lengths.facts[name] for name in ("tokenizer", "cutoff", "cutoff_quantile")} | {"sep": separator}
+    read, exported = (_counts(rows["source_file"]) for rows in (ledger, ledger.filter(ledger["reason"].is_null())))
+    sources = [(file.name, file.hash, read[file.name], exported[file.name]) for file in files]
+    reasons = sorted(_counts(ledger["reason"].drop_null()).items())
+    counts = [("read", len(ledger)), *((f"less {reason}", count) for reason, count in reasons), *sizes.items()]
+    settings = [(name, json.dumps(value, ensure_ascii=False)) for name, value in sets.settings.items()]
     sections = [
         f"---\nconfigs: {json.dumps(configs)}\n---",
         "# Preference pairs",
         "Made by rm_pipeline. No prompt, or near-copy of one, is in both train and holdout. "
         "The labels and the licences are those of the source files.",
+        f"Snapshot `{sets.snapshot}`.",
         "## Counts",
-        _table(["Pairs", "Count"], counts + [(split, facts[split]) for split in SPLITS]),
-        _length_note(facts),
+        _table(["Pairs", "Count"], counts),
+        _length_note(sets),
         "## Sources",
         _table(["File", "XXH128", "Pairs read", "Pairs exported"], sources),
         "## Settings",
-        _table(["Setting", "Value"], ((name, json.dumps(value, ensure_ascii=False)) for name, value in used.items())),
+        _table(["Setting", "Value"], settings),
     ]
-    if benchmarks:
-        sections += ["## Benchmarks kept out", _table(["File", "XXH128"], ((p.name, h) for p, h in benchmarks.items()))]
+    if benchmarks.checksums:
+        kept_out = [(path.name, found) for path, found in benchmarks.checksums.items()]
+        sections += ["## Benchmarks kept out", _table(["File", "XXH128"], kept_out)]
     return "\n\n".join(sections) + "\n"
 
 
-def _length_note(facts: Facts) -> str:
-    if facts["longer_wins"] is None:
-        return "No pair's replies differ in length."
-    note = f"Where the replies differ in length, the longer one wins {facts['longer_wins']:.1%} of the time."
-    if cost := facts["removed"].get("length_balance"):
-        note += f" Before balancing, which cost {cost:,} pairs, it was {facts['longer_wins_before_balancing']:.1%}."
+def _counts(values: pa.ChunkedArray) -> Counter[str]:
+    return Counter({found["values"]: found["counts"] for found in values.value_counts().to_pylist()})
+
+
+def _length_note(sets: TrainingSets) -> str:
+    if sets.longer_wins is None:
+        return "No train pair's replies differ in length."
+    note = f"Where a train pair's replies differ in length, the longer one wins {sets.longer_wins:.1%} of the time."
+    if cost := sets.removed.get("length_balance"):
+        note += f" Before balancing, which cost {cost:,} pairs, it was {sets.longer_wins_before_balancing:.1%}."
     return note
 
 

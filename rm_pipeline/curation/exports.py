@@ -1,24 +1,24 @@
 """Writes the training sets in the columns that TRL and OpenRLHF expect."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rm_pipeline.curation.summary import TrainingSets
 from rm_pipeline.models import training_text
-from rm_pipeline.pairs.pair_set import SIDES, PairSet
-from rm_pipeline.pairs.reply_only_pairs import DROPPED_SCHEMA
-from rm_pipeline.parallel import progress_bar
+from rm_pipeline.pairs.pair_set import LEDGER_SCHEMA, TEXTS
 from rm_pipeline.reading.pairs import TEXT, TURNS
 from rm_pipeline.storage.files import parquet_sink, write_json
-from rm_pipeline.storage.workspace import Draft
 
-FOLDER = "training_sets"
+FOLDER, CARD = "training_sets", "README.md"
 SPLITS = ("train", "holdout")
+TEXT_COLUMNS = (*TEXTS, "turns")
 MESSAGES = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
-REMOVED_SCHEMA = pa.schema([*DROPPED_SCHEMA, ("matched_file", pa.string()), ("matched_row", pa.int64())])
+REMOVED_SCHEMA = pa.schema([*LEDGER_SCHEMA, ("matched_file", pa.string()), ("matched_row", pa.int64())])
 
 
 def _reply_only(batch: pa.RecordBatch, separator: str) -> dict[str, pa.Array]:
@@ -49,46 +49,34 @@ EXPORTS: dict[str, tuple[Callable[[pa.RecordBatch, str], dict[str, pa.Array]], p
 
 
 def export_path(export: str, split: str) -> str:
-    return f"{FOLDER}/{export}/{split}.parquet"
+    """Inside the training sets' folder."""
+    return f"{export}/{split}.parquet"
 
 
-def write_training_texts(draft: Draft, exports: Sequence[str], separator: str, max_length: int) -> None:
+def write_exports(folder: Path, rows: Iterable[pa.Table], exports: Sequence[str], separator: str) -> None:
+    """From the rows of a selection's ledger, with their texts."""
+    with ExitStack() as stack:
+        sinks = {}
+        for export in exports:
+            schema = EXPORTS[export][1].append(pa.field("pair_id", pa.string()))
+            for split in SPLITS:
+                sinks[export, split] = stack.enter_context(parquet_sink(folder / export_path(export, split), schema))
+        removed = stack.enter_context(parquet_sink(folder / "removed_pairs.parquet", REMOVED_SCHEMA))
+        for batch in (batch for table in rows for batch in table.to_batches()):
+            parts = {split: batch.filter(pc.equal(batch["split"], split)) for split in (*SPLITS, "removed")}
+            for (export, split), sink in sinks.items():
+                sink.write(EXPORTS[export][0](parts[split], separator), parts[split].select(["pair_id"]))
+            removed.write(parts["removed"])
+
+
+def write_training_texts(folder: Path, sets: TrainingSets, max_length: int) -> None:
     """With the render that TRL gives each export."""
-    for export in exports:
+    for export in sets.exports:
         text = training_text.TrainingText(
+            snapshot=sets.snapshot,
             view="reply_only" if export == "reply_only" else "with_prompt",
             render="chat" if export == "chat" else "eos_unspaced",
-            separator=separator,
+            separator=sets.separator,
             max_length=max_length,
         )
-        write_json(draft.output(f"{FOLDER}/{export}/{training_text.FILE}"), text.model_dump())
-
-
-def write_exports(
-    draft: Draft,
-    pairs: PairSet,
-    is_holdout: np.ndarray,
-    is_removed: np.ndarray,
-    matches: pa.Table,
-    exports: Sequence[str],
-    separator: str,
-) -> None:
-    members = {"train": pairs.kept & ~is_holdout, "holdout": pairs.kept & is_holdout}
-    ledger = pairs.ledger(matches)
-    with ExitStack() as stack:
-        sinks = {
-            (export, split): stack.enter_context(
-                parquet_sink(draft.output(export_path(export, split)), EXPORTS[export][1])
-            )
-            for export in dict.fromkeys(exports)
-            for split in SPLITS
-        }
-        removed = stack.enter_context(parquet_sink(draft.output(f"{FOLDER}/removed_pairs.parquet"), REMOVED_SCHEMA))
-        bar = stack.enter_context(progress_bar("training_sets", len(pairs)))
-        for positions, batch in pairs.batches(np.ones(len(pairs), bool), ("prompt", *SIDES, "turns")):
-            parts = {split: batch.filter(mask[positions]) for split, mask in members.items()}
-            for (export, split), sink in sinks.items():
-                sink.write(EXPORTS[export][0](parts[split], separator))
-            gone = is_removed[positions]
-            removed.write(ledger.take(positions[gone]), batch.filter(gone))
-            bar.update(len(batch))
+        write_json(folder / export / training_text.FILE, text.model_dump())

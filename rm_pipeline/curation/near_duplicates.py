@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from rm_pipeline.curation.near_copies import LINKS_AT_ONCE, find_links
 from rm_pipeline.curation.shingles import normalized
 from rm_pipeline.pairs.pair_set import SIDES, PairSet
+from rm_pipeline.storage.hashing import mixed
 
 # A shorter reply, such as "Yes, it does", fits many questions.
 SUBSTANTIAL_TOKENS = 20
@@ -82,7 +83,7 @@ def _sharing_own_replies(pairs: PairSet, prompt_keys: np.ndarray, reply_keys: np
     tokens = np.column_stack([pairs.column(f"{side}_tokens") for side in SIDES])
     is_own = (tokens >= SUBSTANTIAL_TOKENS) & (_prompts_per_reply(prompt_keys, reply_keys) <= MOST_PROMPTS_OF_A_REPLY)
     later = np.flatnonzero(pairs.kept & is_own.any(axis=1))
-    _, firsts, groups = np.unique(_joined(*reply_keys[later].T), return_index=True, return_inverse=True)
+    _, firsts, groups = np.unique(mixed(*reply_keys[later].T), return_index=True, return_inverse=True)
     earlier = later[firsts[groups]]
     return np.column_stack([later, earlier])[prompt_keys[later] != prompt_keys[earlier]]
 
@@ -91,13 +92,8 @@ def _prompts_per_reply(prompt_keys: np.ndarray, reply_keys: np.ndarray) -> np.nd
     """For each side of each pair, the number of different prompts under which that reply was read."""
     keys = reply_keys.ravel()
     _, replies = np.unique(keys, return_inverse=True)
-    _, one_per_prompt = np.unique(_joined(keys, prompt_keys.repeat(len(SIDES))), return_index=True)
+    _, one_per_prompt = np.unique(mixed(keys, prompt_keys.repeat(len(SIDES))), return_index=True)
     return np.bincount(replies[one_per_prompt])[replies].reshape(reply_keys.shape)
-
-
-def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """One key for two. The factor makes their order count."""
-    return first * np.uint64(0x9E3779B97F4A7C15) + second
 
 
 def _prompt_edits(pairs: PairSet, links: np.ndarray, threshold: float) -> np.ndarray:

@@ -4,25 +4,19 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-
-from rm_pipeline.pairs.split_texts import RARE_SPACES
 
 # Arithmetic and comparison signs stay: they are the whole difference between many short prompts.
 IGNORED_ASCII = bytes(range(33)) + b"!\"#'(),.:;?[]_`{}"
-# General, CJK and full-width punctuation: three bytes each, starting with E2, E3 or EF.
-_WIDE = [*range(0x2000, 0x2028), *range(0x3000, 0x3012), *map(ord, "！（），．：；？")]
+# General, CJK and full-width punctuation and spaces: three bytes each, starting with E2, E3 or EF.
+_WIDE = [*range(0x2000, 0x2030), 0x205F, *range(0x3000, 0x3012), *map(ord, "！（），．：；？")]
 _WIDE_CODES = np.array([int.from_bytes(chr(code).encode(), "big") for code in _WIDE])
+_NO_BREAK_SPACE = "\xa0".encode()
 _FOLD = bytes(range(256)).lower()
 PIECE_BYTES = 8
 
 
 def normalized(texts: pa.Array) -> list[bytes]:
-    return folded(pc.replace_substring_regex(texts, f"[{RARE_SPACES}]", ""))
-
-
-def folded(texts: pa.Array) -> list[bytes]:
-    """As `normalized`, but rare spaces stay. The split is drawn from these bytes, so they must never change."""
+    """The split record holds hashes of these bytes, so they must never change."""
     texts = texts.cast(pa.large_binary())
     offsets = np.frombuffer(texts.buffers()[1], np.int64, len(texts) + 1, 8 * texts.offset)
     data = np.frombuffer(bytearray(texts.buffers()[2] or b""), np.uint8)[offsets[0] : offsets[-1]]
@@ -31,7 +25,10 @@ def folded(texts: pa.Array) -> list[bytes]:
     marks = leads[np.isin(codes, _WIDE_CODES, kind="table")]
     data[marks] = data[marks + 1] = data[marks + 2] = 0
     whole, bounds = data.tobytes(), (offsets - offsets[0]).tolist()
-    return [whole[start:stop].translate(_FOLD, IGNORED_ASCII) for start, stop in pairwise(bounds)]
+    return [
+        whole[start:stop].replace(_NO_BREAK_SPACE, b"").translate(_FOLD, IGNORED_ASCII)
+        for start, stop in pairwise(bounds)
+    ]
 
 
 def pieces(texts: list[bytes]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
-"""Per-file shards of MinHash signatures."""
+"""Per-file shards of the keys and MinHash signatures by which pairs are recognised."""
 
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -9,54 +9,78 @@ import pyarrow.compute as pc
 import xxhash
 
 from rm_pipeline.curation.near_copies import PERMUTATIONS, signatures
-from rm_pipeline.curation.shingles import folded, normalized
-from rm_pipeline.pairs.cleaned_pairs import SPLIT_TEXTS, TEXTS
+from rm_pipeline.curation.shingles import normalized
+from rm_pipeline.pairs.pair_set import SIDES, TEXTS
 from rm_pipeline.reading.pairs import questions
-from rm_pipeline.storage.files import arrow_batches
+from rm_pipeline.storage.hashing import mixed
 
-INPUT_COLUMNS = (*TEXTS, *SPLIT_TEXTS, "turns")
+INPUT_COLUMNS = (*TEXTS, "turns", "pair_key", "raw_prompt_hash")
+# `pair` and `raw_prompt` come from the raw texts. The others are equal for cleaned texts that differ only in case,
+# spacing or punctuation. `prompt` leaves out the system message: a long shared one would make all prompts look alike.
+KEYS = np.dtype([*((name, np.uint64) for name in ("pair", "raw_prompt", *TEXTS)), ("has_long_replies", bool)])
+KEY_SCHEMA = pa.schema((name, pa.from_numpy_dtype(KEYS[name])) for name in KEYS.names or ())
 SIGNATURE = pa.binary(PERMUTATIONS)
-SCHEMA = pa.schema(
-    [
-        *((f"{name}_key", pa.uint64()) for name in TEXTS),
-        *((name, SIGNATURE) for name in TEXTS),
-        ("whole_prompt_key", pa.uint64()),
-    ]
-)
+SCHEMA = pa.schema([*KEY_SCHEMA, ("whole_prompt", pa.uint64()), *((f"{name}_signature", SIGNATURE) for name in TEXTS)])
 NO_TEXT = np.uint64(xxhash.xxh3_64_intdigest(b""))
+# Two replies of this length together, about 16 words or 27 Chinese characters, do not meet again by chance.
+LONG_REPLIES_BYTES = 80
+
+
+@dataclass(frozen=True)
+class Signed:
+    """A row per pair."""
+
+    keys: np.ndarray
+    whole_prompts: np.ndarray
+    signatures: dict[str, np.ndarray]
+
+    @classmethod
+    def gather(cls, batches: Iterable[pa.RecordBatch], pairs: int) -> "Signed":
+        """Filled batch by batch, so that no signature is held twice."""
+        matrices = {name: np.empty((pairs, PERMUTATIONS), np.uint8) for name in TEXTS}
+        signed, start = cls(np.empty(pairs, KEYS), np.empty(pairs, np.uint64), matrices), 0
+        for batch in batches:
+            rows = slice(start, start + len(batch))
+            signed.keys[rows], signed.whole_prompts[rows] = keys_in(batch), batch["whole_prompt"]
+            for name, matrix in matrices.items():
+                matrix[rows] = as_matrix(batch[f"{name}_signature"])
+            start = rows.stop
+        return signed
 
 
 def sign_batch(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """A key is equal for texts that differ only in case, spacing or punctuation."""
-    columns = {}
-    for name in TEXTS:
-        # A long shared system message would make all prompts look alike.
-        cleaned = questions(batch) if name == "prompt" else batch[name]
-        texts = folded(pc.coalesce(batch[f"split_{name}"], cleaned))
-        columns[f"{name}_key"] = _keys(texts)
-        columns[name] = pa.Array.from_buffers(SIGNATURE, len(texts), [None, pa.py_buffer(signatures(texts))])
+    texts = {"prompt": normalized(questions(batch))} | {side: normalized(batch[side]) for side in SIDES}
+    reply_bytes = np.sum([list(map(len, texts[side])) for side in SIDES], axis=0)
+    columns = {"pair": batch["pair_key"], "raw_prompt": batch["raw_prompt_hash"]}
+    columns["has_long_replies"] = pa.array(reply_bytes >= LONG_REPLIES_BYTES)
     # The end of each number is marked, or 1.5 would equal 15.
-    columns["whole_prompt_key"] = _keys(normalized(pc.replace_substring_regex(batch["prompt"], r"\d+", r"\0/")))
+    columns["whole_prompt"] = _keys(normalized(pc.replace_substring_regex(batch["prompt"], r"\d+", r"\0/")))
+    for name, some in texts.items():
+        columns[name], columns[f"{name}_signature"] = _keys(some), as_column(signatures(some))
     return pa.record_batch(columns, SCHEMA)
+
+
+def replies_key(keys: np.ndarray) -> np.ndarray:
+    """For a pair's two replies, in either order."""
+    return mixed(np.minimum(keys["chosen"], keys["reject"]), np.maximum(keys["chosen"], keys["reject"]))
+
+
+def keys_in(table: pa.RecordBatch | pa.Table) -> np.ndarray:
+    keys = np.empty(len(table), KEYS)
+    for name in KEY_SCHEMA.names:
+        keys[name] = np.asarray(table[name])
+    return keys
+
+
+def as_matrix(column: pa.Array) -> np.ndarray:
+    if not len(column):
+        return np.empty((0, PERMUTATIONS), np.uint8)
+    return np.ndarray((len(column), PERMUTATIONS), np.uint8, column.buffers()[1], column.offset * PERMUTATIONS)
+
+
+def as_column(matrix: np.ndarray) -> pa.Array:
+    return pa.Array.from_buffers(SIGNATURE, len(matrix), [None, pa.py_buffer(matrix)])
 
 
 def _keys(texts: list[bytes]) -> pa.Array:
     return pa.array(np.fromiter(map(xxhash.xxh3_64_intdigest, texts), np.uint64, len(texts)))
-
-
-def read_whole_prompt_keys(shards: Sequence[Path]) -> np.ndarray:
-    """Keys of the prompts with their system messages. Copied, because a view would keep its shard mapped."""
-    batches = (batch for shard in shards for batch in arrow_batches(shard, ["whole_prompt_key"]))
-    return np.concatenate([batch["whole_prompt_key"].to_numpy().copy() for batch in batches])
-
-
-def read_signatures(shards: Sequence[Path], pairs: int) -> tuple[np.ndarray, list[np.ndarray]]:
-    """A row of keys per pair, and a matrix of signatures per text. Filled by batch, so that none is held twice."""
-    keys = np.empty((pairs, len(TEXTS)), np.uint64)
-    matrices, start = [np.empty((pairs, PERMUTATIONS), np.uint8) for _ in TEXTS], 0
-    for batch in (batch for shard in shards for batch in arrow_batches(shard, SCHEMA.names)):
-        rows = slice(start, start := start + len(batch))
-        keys[rows] = np.column_stack([batch[f"{name}_key"] for name in TEXTS])
-        for name, matrix in zip(TEXTS, matrices, strict=True):
-            matrix[rows] = np.ndarray(matrix[rows].shape, np.uint8, batch[name].buffers()[1])
-    return keys, matrices

@@ -96,7 +96,7 @@ def parse_endpoints(
                 f"After the URL you can set {', '.join(ServerOptions.model_fields)}."
             ) from None
         checkpoint = own.get("model_tokenizer", settings.model_tokenizer if len(settings.server_url) == 1 else None)
-        endpoints.append(Endpoint(name=name, checkpoint=checkpoint, **fields | own))
+        endpoints.append(Endpoint.model_validate(fields | own | {"name": name, "checkpoint": checkpoint}))
     return endpoints
 
 

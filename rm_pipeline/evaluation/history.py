@@ -4,7 +4,7 @@ One parquet file per model and way of asking, with a row per pair ever scored. N
 """
 
 import json
-from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,25 +13,36 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rm_pipeline.errors import PipelineError, brief
-from rm_pipeline.evaluation.evaluate import Evaluation
-from rm_pipeline.evaluation.metrics import all_figures
-from rm_pipeline.evaluation.pairs_to_score import PairsToScore, pair_keys
+from rm_pipeline.evaluation.figures.metrics import all_figures
+from rm_pipeline.evaluation.pairs_to_score import PairsToScore, history_keys
+from rm_pipeline.evaluation.summary import Contestants, Evaluation, Model, ModelSummary
 from rm_pipeline.pairs.pair_set import SIDES
 from rm_pipeline.reading.conversations import Turn, prompt_text
+from rm_pipeline.records import Record
 from rm_pipeline.settings import EvaluationSettings
 from rm_pipeline.storage.files import write_parquet
 from rm_pipeline.storage.hashing import digest, text_hashes
-from rm_pipeline.storage.workspace import Facts
 
+FOLDER = "history"
 FORMAT = 1
 METADATA_KEY = b"rm_pipeline"
 
 
+class Entry(Record):
+    format: int
+    time: str
+    model: Model
+    view: str
+    accuracy: float | None
+    interval: list[float] | None
+    pairs: int
+
+
 def record(folder: Path, evaluation: Evaluation, pairs: PairsToScore) -> None:
     summary = evaluation.summary
-    model = summary["model"]
-    manner = summary["view"], model["render"], model["separator"] if summary["view"] == "with_prompt" else None
-    path = folder / f"{model['name']}-{model['identity']}-{digest(manner)[:6]}.parquet"
+    model, headline = summary.model, summary.headline
+    manner = summary.view, model.render, model.separator if summary.view == "with_prompt" else None
+    path = folder / f"{model.name}-{model.identity}-{digest(manner)[:6]}.parquet"
     scored = ~np.isnan(evaluation.delta)
     keys, scores = pairs.keys[scored], evaluation.scores[scored]
     if path.exists():
@@ -39,53 +50,72 @@ def record(folder: Path, evaluation: Evaluation, pairs: PairsToScore) -> None:
         old_keys, old_scores = _scores(path)
         keys, scores = np.concatenate([keys, old_keys]), np.concatenate([scores, old_scores])
     keys, firsts = np.unique(keys, return_index=True)
-    entry = {"format": FORMAT, "time": datetime.now(UTC).isoformat()}
-    entry |= {name: summary[name] for name in ("model", "view", "accuracy", "interval", "pairs")}
+    entry = Entry(
+        format=FORMAT,
+        time=datetime.now(UTC).isoformat(),
+        model=model,
+        view=summary.view,
+        accuracy=headline.accuracy,
+        interval=headline.interval,
+        pairs=headline.pairs,
+    )
     table = pa.table({"pair": keys, "chosen_score": scores[firsts, 0], "rejected_score": scores[firsts, 1]})
-    write_parquet(path, table.replace_schema_metadata({METADATA_KEY: json.dumps(entry)}))
+    write_parquet(path, table.replace_schema_metadata({METADATA_KEY: entry.model_dump_json()}))
 
 
 def recall(
-    folder: Path, wanted: str, present: Sequence[Evaluation], pairs: PairsToScore, settings: EvaluationSettings
+    folder: Path, wanted: str, present: Contestants, pairs: PairsToScore, settings: EvaluationSettings
 ) -> Evaluation:
     """The latest model of this name or identity that is not `present`, on whichever of these pairs it saw."""
-    entries = sorted(
-        ((_entry(path), path) for path in folder.glob("[!.]*.parquet")), key=lambda found: found[0]["time"]
-    )
-    identities = [model.summary["model"]["identity"] for model in present]
+    identities = [model.summary.model.identity for model in present.all]
+    entries = {path: entry for path, entry in _entries(folder).items() if entry.model.identity not in identities}
     matching = [
-        (entry, path)
-        for entry, path in entries
-        if settings.view in ("auto", entry["view"])
-        and entry["model"]["identity"] not in identities
-        and wanted in ("previous", entry["model"]["name"], entry["model"]["identity"])
+        path
+        for path, entry in entries.items()
+        if settings.view in ("auto", entry.view) and wanted in ("previous", entry.model.name, entry.model.identity)
     ]
     if not matching:
-        known = ", ".join(
-            f"{e['model']['name']} ({e['model']['identity']}, {e['view']})"
-            for e, _ in entries[-10:]
-            if e["model"]["identity"] not in identities
-        )
+        known = [f"{entry.model.name} ({entry.model.identity}, {entry.view})" for entry in entries.values()]
         in_view = "" if settings.view == "auto" else f" in the {settings.view} view"
         raise PipelineError(
-            f"--incumbent {wanted} is neither a rival of {present[0].name} in this run, nor another checkpoint "
-            f"evaluated{in_view}. The others in {folder} are: {known or 'none'}. "
+            f"--incumbent {wanted} is neither a rival of {present.candidate.name} in this run, nor another checkpoint "
+            f"evaluated{in_view}. The others in {folder} are: {', '.join(known[-10:]) or 'none'}. "
             "Name one, or run without --incumbent."
         )
-    entry, path = matching[-1]
-    keys, stored = _scores(path)
-    own_keys = pairs.keys.copy()
-    unseen = ~np.isin(own_keys, keys)
-    for flattened in _flattened_keys(pairs, unseen):
-        own_keys[unseen] = np.where(np.isin(flattened, keys), flattened, own_keys[unseen])
-    places = np.searchsorted(keys, own_keys) % len(keys)
-    seen = keys[places] == own_keys
+    path = matching[-1]
+    scores = _saved_scores(path, pairs)
+    seen = ~np.isnan(scores[:, 0])
     if not seen.any():
         raise PipelineError(f"{path} shares no pair with this evaluation. Serve that model again, or use its data.")
-    scores = np.where(seen[:, None], stored[places], np.nan)
-    model = entry["model"] | {"name": f"{entry['model']['name']}@{entry['model']['identity'][:8]}"}
-    figures = all_figures(scores, pairs, seen, pairs.judged(settings.judge_on))
-    return Evaluation({"view": entry["view"], "model": model} | figures, scores)
+    model = entries[path].model
+    model = model.model_copy(update={"name": f"{model.name}@{model.identity[:8]}"})
+    figures, headline = all_figures(scores, pairs, seen, pairs.judged(settings.judge_on))
+    return Evaluation(ModelSummary(**dict(figures), view=entries[path].view, model=model, headline=headline), scores)
+
+
+def snapshots_named(folder: Path) -> set[str | None]:
+    """A damaged file names none, and is reported when its model is asked for."""
+    named = set()
+    for path in folder.glob("[!.]*.parquet"):
+        with suppress(PipelineError):
+            named.add(_entry(path).model.snapshot)
+    return named
+
+
+def _entries(folder: Path) -> dict[Path, Entry]:
+    """Oldest first."""
+    found = {path: _entry(path) for path in folder.glob("[!.]*.parquet")}
+    return {path: found[path] for path in sorted(found, key=lambda path: found[path].time)}
+
+
+def _saved_scores(path: Path, pairs: PairsToScore) -> np.ndarray:
+    saved_keys, saved = _scores(path)
+    keys = pairs.keys.copy()
+    unseen = ~np.isin(keys, saved_keys)
+    for flattened in _flattened_keys(pairs, unseen):
+        keys[unseen] = np.where(np.isin(flattened, saved_keys), flattened, keys[unseen])
+    places = np.minimum(np.searchsorted(saved_keys, keys), len(saved_keys) - 1)
+    return np.where((saved_keys[places] == keys)[:, None], saved[places], np.nan)
 
 
 def _flattened_keys(pairs: PairsToScore, rows: np.ndarray) -> np.ndarray:
@@ -104,22 +134,22 @@ def _flattened_keys(pairs: PairsToScore, rows: np.ndarray) -> np.ndarray:
         flat_replies = [text_hashes(pa.array(map(flatten, batch[side].to_pylist()))) for side in SIDES]
         prompt, *replies = (text_hashes(batch[name]) for name in ("prompt", *SIDES))
         keys = [
-            pair_keys(flat_prompt, *flat_replies),
-            pair_keys(flat_prompt, *replies),
-            pair_keys(prompt, *flat_replies),
+            history_keys(flat_prompt, *flat_replies),
+            history_keys(flat_prompt, *replies),
+            history_keys(prompt, *flat_replies),
         ]
         found.append(np.array(keys))
     return np.hstack(found)
 
 
-def _entry(path: Path) -> Facts:
+def _entry(path: Path) -> Entry:
     try:
         entry = json.loads(pq.read_schema(path).metadata[METADATA_KEY])
     except (pa.ArrowInvalid, OSError, KeyError, TypeError) as error:
         raise PipelineError(f"The history file {path} is damaged ({brief(error, 80)}). Restore or remove it.") from None
     if entry["format"] != FORMAT:
         raise PipelineError(f"{path} was written by a newer rm_pipeline. Upgrade to read it.")
-    return entry
+    return Entry(**entry)
 
 
 def _scores(path: Path) -> tuple[np.ndarray, np.ndarray]:

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rm_pipeline.pairs.cleaned_pairs import HASHES
+from rm_pipeline.pairs.cleaned_shards import HASHES
 from rm_pipeline.pairs.duplicates import group_ids
-from rm_pipeline.pairs.pair_set import SIDES, PairSet, groups_of
+from rm_pipeline.pairs.pair_set import ORIGIN_SCHEMA, SIDES, PairSet, groups_of
 from rm_pipeline.reading.pairs import PAIR_SCHEMA
+from rm_pipeline.statistics import mask_of
 from rm_pipeline.storage.files import side_by_side
 from rm_pipeline.storage.hashing import text_hashes
 
@@ -75,15 +76,14 @@ class PairsToScore:
     @cached_property
     def keys(self) -> np.ndarray:
         """Names a pair by its texts, so that it is found again in a later run. Stored in the history."""
-        return pair_keys(*map(self.column, HASHES))
+        return history_keys(*map(self.column, HASHES))
 
     def origins(self) -> pa.Table:
-        return self.index.select(["source_file", "source_row"])
+        return self.index.select(ORIGIN_SCHEMA.names)
 
     def batch_of(self, rows: np.ndarray) -> pa.RecordBatch:
         """The texts of these pairs, in the order given."""
-        mask = np.zeros(len(self), bool)
-        mask[rows] = True
+        mask = mask_of(rows, len(self))
         batches = [batch.select(TEXT_COLUMNS) for batch in self.batches(mask)]
         found = pa.concat_batches(batches or [pa.RecordBatch.from_pylist([], TEXT_SCHEMA)])
         return found.take(np.searchsorted(np.flatnonzero(mask), rows))
@@ -93,7 +93,7 @@ class PairsToScore:
         return side_by_side(self.origins().take(rows), self.batch_of(rows).drop_columns("turns"))
 
 
-def pair_keys(prompt: np.ndarray, chosen: np.ndarray, reject: np.ndarray) -> np.ndarray:
+def history_keys(prompt: np.ndarray, chosen: np.ndarray, reject: np.ndarray) -> np.ndarray:
     return prompt + chosen * np.uint64(0x9E3779B97F4A7C15) + reject * np.uint64(0xC2B2AE3D27D4EB4F)
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,27 +14,29 @@ import pyarrow.compute as pc
 from rm_pipeline.curation.exports import SPLITS
 from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.evaluation import history
-from rm_pipeline.evaluation.comparison import Comparison, choose_incumbent, compare
+from rm_pipeline.evaluation.comparison.compare import Compared, choose_incumbent, compare
 from rm_pipeline.evaluation.endpoints import Endpoint, parse_endpoints
-from rm_pipeline.evaluation.evaluate import Evaluation, Evaluator
-from rm_pipeline.evaluation.metrics import score_columns
+from rm_pipeline.evaluation.evaluator import Evaluator
+from rm_pipeline.evaluation.figures.metrics import score_columns
 from rm_pipeline.evaluation.pairs_to_score import PairsToScore, row_columns
-from rm_pipeline.evaluation.result_files import HISTORY_FOLDER, REGRESSED, REVIEW, beside, companions, is_result
-from rm_pipeline.evaluation.score_files import write_csv
-from rm_pipeline.evaluation.text_choice import FOR_ONE_FILE
+from rm_pipeline.evaluation.summary import Contestants
+from rm_pipeline.evaluation.text.choice import FOR_ONE_FILE
 from rm_pipeline.models.token_counter import TokenCounter
 from rm_pipeline.models.tokenizer import Tokenizer
 from rm_pipeline.pairs.duplicates import group_ids
-from rm_pipeline.pairs.length_stats import count_batch
+from rm_pipeline.pairs.lengths import count_batch
 from rm_pipeline.pairs.pair_set import SIDES
 from rm_pipeline.pairs.raw_files import find_files
 from rm_pipeline.reading.columns import Column, hints_for
 from rm_pipeline.reading.formats import read_rows
+from rm_pipeline.reading.pair_ids import pair_ids
 from rm_pipeline.reading.pairs import PAIR_SCHEMA, read_pairs
 from rm_pipeline.settings import Settings
+from rm_pipeline.storage.eval_files import HISTORY_FOLDER, REGRESSED, REVIEW, beside, companions, is_result
 from rm_pipeline.storage.files import side_by_side, write_json, write_parquet
 from rm_pipeline.storage.hashing import text_hashes
 from rm_pipeline.storage.own_files import OwnFiles
+from rm_pipeline.storage.spreadsheets import write_csv
 from rm_pipeline.storage.workspace import CACHE_FOLDER
 
 PLAIN_SCRIPT = {"view": "with_prompt", "render": "plain", "sep": ""}
@@ -44,10 +46,8 @@ TRAIN_BATCHES = 16
 
 @dataclass(frozen=True)
 class FileEvaluation:
-    # The servers in the order named, then an incumbent from the history.
-    models: list[Evaluation]
-    served: int
-    comparison: Comparison
+    models: Contestants
+    compared: Compared
     without_winner: int
     # The copies kept of earlier results that had been changed.
     notes: list[str]
@@ -78,10 +78,14 @@ def evaluate_file(data: Path, keys: dict[str, str], csv: Path, settings: Setting
     if not usable:
         raise PipelineError(f"{data} holds no pair that has a winner. Give --data_path another file.")
     root = data if data.is_dir() else data.parent
-    pairs = _pairs_to_score(usable, root, Tokenizer(settings.tokenizer, cache) if settings.tokenizer else None)
     rows = _joined(
         [_original_rows(file, hints(file)).take(table["source_row"]) for file, table in usable.items()], data
     )
+
+    pairs = _pairs_to_score(usable, root, Tokenizer(settings.tokenizer, cache) if settings.tokenizer else None)
+    if "pair_id" in rows.column_names:  # An export's own ids lead back to the raw files.
+        ids = pc.coalesce(rows["pair_id"].cast(pa.string()), pairs.index["pair_id"])
+        pairs = replace(pairs, index=side_by_side(pairs.index, {"pair_id": ids}))
 
     train_pairs = None
     if _split_of(data) == "holdout" and any("auto" in (endpoint.view, endpoint.render) for endpoint in endpoints):
@@ -90,15 +94,16 @@ def evaluate_file(data: Path, keys: dict[str, str], csv: Path, settings: Setting
         train_pairs = _pairs_to_score(some, root, None) if some else None
 
     evaluator = Evaluator(pairs, settings, FOR_ONE_FILE, cache, settings, train_pairs=train_pairs)
-    models = [evaluator.evaluate(endpoint) for endpoint in endpoints]
-    for model in models:
+    candidate, *others = map(evaluator.evaluate, endpoints)
+    models = Contestants(candidate, others)
+    for model in models.all:
         history.record(past, model, pairs)
-    comparison = compare(models, choose_incumbent(models, settings, past, pairs), pairs, settings.judge_on)
+    compared = compare(models, choose_incumbent(models, settings, past, pairs), pairs, settings.judge_on)
 
     notes: list[str] = []
-    _write_results(OwnFiles(csv.parent, notes.append), csv, models, comparison, pairs, rows)
+    _write_results(OwnFiles(csv.parent, notes.append), csv, models, compared, pairs, rows)
     without_winner = sum(map(len, tables.values())) - len(pairs)
-    return FileEvaluation(models + comparison.recalled, len(models), comparison, without_winner, notes)
+    return FileEvaluation(models, compared, without_winner, notes)
 
 
 def _may_need_turns(endpoint: Endpoint) -> bool:
@@ -116,21 +121,21 @@ def _split_of(file: Path) -> str | None:
 
 
 def _write_results(
-    own: OwnFiles, csv: Path, models: list[Evaluation], comparison: Comparison, pairs: PairsToScore, rows: pa.Table
+    own: OwnFiles, csv: Path, models: Contestants, compared: Compared, pairs: PairsToScore, rows: pa.Table
 ) -> None:
     def write(path: Path, writer: Callable[[Path, Any], None], content: Any) -> None:
         with own.replacing(path.name) as scratch:
             writer(scratch, content)
 
-    for model in models:
-        path = csv if model is models[0] else beside(csv, f"{model.name}.csv")
-        scored = side_by_side(rows, score_columns(model.scores))
-        summary = model.summary | ({"comparison": comparison.facts} if path is csv else {})
+    for model in models.all:
+        path = csv if model is models.candidate else beside(csv, f"{model.name}.csv")
+        scored = side_by_side(rows, score_columns(model.scores), pairs.index.select(["pair_id"]))
+        summary = model.summary.model_dump() | ({"comparison": compared.comparison.model_dump()} if path is csv else {})
         write(beside(path, "json"), write_json, summary)
         write(path, write_csv, scored)
         write(beside(path, "parquet"), write_parquet, side_by_side(pairs.origins(), scored))
-    write(beside(csv, REGRESSED), write_parquet, comparison.regressed)
-    write(beside(csv, REVIEW), write_parquet, comparison.review)
+    write(beside(csv, REGRESSED), write_parquet, compared.regressed)
+    write(beside(csv, REVIEW), write_parquet, compared.review)
 
 
 def _check_paths(data: Path, csv: Path, endpoints: Sequence[Endpoint]) -> None:
@@ -170,6 +175,7 @@ def _pairs_to_score(files: dict[Path, pa.Table], root: Path, tokenizer: Tokenize
         table.select(["source_row", "subset", "chosen_rank", "reject_rank"]),
         {"source_file": pa.array([file.relative_to(root).as_posix() for file in files]).take(file_numbers)},
         {"split": pa.array(list(map(_split_of, files)), pa.string()).take(file_numbers)},
+        {"pair_id": pair_ids(table["pair_key"].to_numpy())},
         hashes,
         {f"{side}_length": length for side, length in zip(SIDES, lengths, strict=True)},
         row_columns(group_ids(file_numbers, table["source_row"].to_numpy())),

@@ -10,6 +10,7 @@ import numpy as np
 
 from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.models.ngrams import BITS, ngram_matrix
+from rm_pipeline.records import Record
 from rm_pipeline.storage.files import read_json, write_json
 
 DESCRIPTION, WEIGHTS = "baseline.json", "weights.npy"
@@ -17,6 +18,12 @@ FORMAT = 1
 CLIP = 384
 # Puts the logarithm of the length on the scale of the n-gram rows, which have unit length.
 LENGTH_SCALE = 0.25
+
+
+class BaselineSummary(Record):
+    train_pairs: int
+    trained_on: int
+    view: str = "reply_only"
 
 
 @dataclass(frozen=True)
@@ -49,8 +56,8 @@ class Baseline:
         except (OSError, ValueError, EOFError) as error:
             raise PipelineError(f"Cannot read {folder / WEIGHTS}: {brief(error)}. Train it again.") from None
 
-    def save(self, folder: Path, facts: dict[str, Any]) -> None:
-        write_json(folder / DESCRIPTION, {"format": FORMAT} | facts)
+    def save(self, folder: Path, summary: BaselineSummary) -> None:
+        write_json(folder / DESCRIPTION, {"format": FORMAT} | summary.model_dump())
         np.save(folder / WEIGHTS, self.weights)
 
     def score(self, texts: Sequence[str]) -> list[float]:

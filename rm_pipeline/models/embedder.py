@@ -28,6 +28,10 @@ class Embedder:
     def source(self) -> ModelSource:
         return locate(embedder_name(self._name), "config.json", "--embedder")
 
+    @property
+    def fingerprint(self) -> str:
+        return self.source.identity
+
     def similarities(self, texts: Sequence[str], keywords: Sequence[Sequence[str]]) -> list[float]:
         """For each text, the mean cosine similarity to its keywords."""
         with self._lock:

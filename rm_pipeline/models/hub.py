@@ -7,8 +7,8 @@ from typing import Any
 
 from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.models import training_text
+from rm_pipeline.storage.files import stamp
 from rm_pipeline.storage.hashing import digest
-from rm_pipeline.storage.workspace import stamp
 
 
 @dataclass(frozen=True)

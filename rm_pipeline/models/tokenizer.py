@@ -2,16 +2,20 @@
 
 import json
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from rm_pipeline.errors import PipelineError, brief
+from rm_pipeline.execution.parallel import Value
 from rm_pipeline.models.hub import ModelSource, locate
 from rm_pipeline.models.profile import Markup
+from rm_pipeline.models.token_counter import EnginesDisagree, TokenCounter, shared_counter
 from rm_pipeline.storage.files import atomic_path, read_json, write_json
-from rm_pipeline.storage.hashing import code_version, file_digest
+from rm_pipeline.storage.hashing import checksum, digest
 
 # transformers uses tokenizer.json as it stands when the folder names no model and its settings go no further than this.
 GENERIC_CLASSES = {"TokenizersBackend", "PreTrainedTokenizerFast"}
@@ -43,17 +47,30 @@ class Tokenizer:
         write_json(self._record, {"identity": file.identity})
         return file
 
+    @property
+    def fingerprint(self) -> list[str]:
+        return [self.name, self.file.identity]
+
+    def count_with(self, job: Callable[[TokenCounter], Value], *, fast: bool, undo: Callable[[], None]) -> Value:
+        """Should the fast engine prove inexact, `undo` drops what the job has saved, and it runs again without it."""
+        try:
+            return job(shared_counter(self.file.path, self.file.identity, fast))
+        except EnginesDisagree:
+            undo()
+            return job(shared_counter(self.file.path, self.file.identity, False))
+
     def file_at_hand(self) -> TokenizerFile | None:
         """The folder's own file if it can be used as it stands, or an earlier export."""
         if shipped := self._as_shipped():
             return shipped
         known, path = read_json(self._record), self._record.with_suffix(".export")
-        is_whole = known and path.exists() and file_digest(path) == known["identity"]
+        is_whole = known and path.exists() and checksum(path) == known["identity"]
         return _describe(path) if is_whole else None
 
     @property
     def _record(self) -> Path:
-        return self._cache / "tokenizers" / code_version() / f"{self.source.identity}.json"
+        """Another release of transformers may load the same files differently."""
+        return self._cache / "tokenizers" / f"{digest(self.source.identity, version('transformers'))}.json"
 
     @cached_property
     def markup(self) -> Markup:
@@ -112,6 +129,6 @@ def _describe(path: Path) -> TokenizerFile:
     # The added tokens come early, and parsing the megabytes of vocabulary after them would be wasted.
     content = path.read_bytes()
     start = content.index(b"[", content.index(b'"added_tokens"'))
-    end = content.find(b'"normalizer":', start) % (len(content) + 1)
-    added = json.JSONDecoder().raw_decode(content[start:end].decode())[0]
-    return TokenizerFile(path, file_digest(path), [token["content"] for token in added if token["special"]])
+    from_added_tokens, _, _ = content[start:].partition(b'"normalizer":')
+    added, _ = json.JSONDecoder().raw_decode(from_added_tokens.decode())
+    return TokenizerFile(path, checksum(path), [token["content"] for token in added if token["special"]])

@@ -15,6 +15,7 @@ class TrainingText(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     format: int = Field(FORMAT, le=FORMAT)
+    snapshot: str | None = None
     view: View
     render: Render
     separator: str = "\n"

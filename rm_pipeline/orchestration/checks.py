@@ -1,84 +1,107 @@
-"""Asset checks. A blocking one stops the run before anything is published; the others warn."""
+"""Asset checks. A blocking one fails its step with its own words, before anything is published; the others warn."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import dagster as dg
 
-from rm_pipeline.curation.findings import FINDINGS
-from rm_pipeline.evaluation.doubts import DOUBTS
+from rm_pipeline.curation import checks as audit_checks
+from rm_pipeline.curation.summary import TrainingSets
+from rm_pipeline.evaluation import checks as evaluation_checks
+from rm_pipeline.evaluation.comparison.records import Comparison
+from rm_pipeline.evaluation.comparison.verdict import unmet_requirement
 from rm_pipeline.evaluation.endpoints import BASELINE
-from rm_pipeline.evaluation.verdict import unmet_requirement
+from rm_pipeline.pairs.pair_set import PairCounts
 from rm_pipeline.reading.columns import hints_for
 from rm_pipeline.settings import EvaluationSettings
-from rm_pipeline.storage.workspace import Facts
+from rm_pipeline.stages.reply_only_pairs import Filtered
 
 DESCRIPTIONS = {
     "not_empty": "At least one pair is left.",
     "ledger_balances": "Pairs read equal pairs kept plus the rows of dropped_pairs.parquet.",
     "format_rule_applies": "At least one reply passes the format rule.",
     "both_splits_filled": "The train and the holdout set both have pairs.",
+    "holdout_as_asked": "The remembered split leaves the holdout near the share that is asked for.",
     "release_gate": "The candidate is not worse than the incumbent, or is better if that is required.",
     "no_weak_spot": "The candidate is not surely worse on any file or subset.",
     "above_baseline": "The candidate is not worse than the n-gram baseline.",
     "column_rules_match": "Each rule of the columns setting matches a file.",
     "labels_hold": "In no file do all models oppose most of the labels.",
-    **FINDINGS,
-    **DOUBTS,
+    "settings_last": "No setting from the launchpad is lost in the runs that start by themselves.",
+    **audit_checks.CHECKS,
+    **evaluation_checks.CHECKS,
 }
 BLOCKING = {"not_empty", "ledger_balances"}
 
 
-def specs(asset: str, *names: str) -> list[dg.AssetCheckSpec]:
+class Check(NamedTuple):
+    name: str
+    # None if it passes.
+    problem: str | None
+    is_severe: bool = False
+
+
+def specs(asset: dg.AssetKey, names: Sequence[str]) -> list[dg.AssetCheckSpec]:
     return [
         dg.AssetCheckSpec(name, asset=asset, description=DESCRIPTIONS[name], blocking=name in BLOCKING)
         for name in names
     ]
 
 
-def outcome(name: str, problem: str | None, *, severe: bool = False) -> dg.AssetCheckResult:
-    severity = dg.AssetCheckSeverity.ERROR if severe or name in BLOCKING else dg.AssetCheckSeverity.WARN
-    return dg.AssetCheckResult(check_name=name, passed=problem is None, severity=severity, description=problem)
+def each_of(problems: Mapping[str, str | None]) -> list[Check]:
+    return [Check(name, problem) for name, problem in problems.items()]
 
 
-def not_empty(facts: Facts, fix: str) -> dg.AssetCheckResult:
-    reasons = ", ".join(f"{count:,} {reason}" for reason, count in facts["dropped"].items()) or "none"
-    problem = f"No pair is left of {facts['read']:,} read (dropped: {reasons}). {fix}"
-    return outcome("not_empty", None if facts["kept"] else problem)
+def not_empty(counts: PairCounts, fix: str) -> Check:
+    reasons = ", ".join(f"{count:,} {reason}" for reason, count in counts.dropped.items()) or "none"
+    problem = f"No pair is left of {counts.read:,} read (dropped: {reasons}). {fix}"
+    return Check("not_empty", None if counts.kept else problem)
 
 
-def ledger_balances(read: int, facts: Facts) -> dg.AssetCheckResult:
-    problem = f"{read:,} pairs were read, but {facts['kept']:,} are kept and {facts['dropped_rows']:,} dropped."
-    return outcome("ledger_balances", None if read == facts["kept"] + facts["dropped_rows"] else problem)
+def ledger_balances(counts: Filtered) -> Check:
+    problem = f"{counts.read:,} pairs were read, but {counts.kept:,} are kept and {counts.dropped_rows:,} dropped."
+    return Check("ledger_balances", None if counts.read == counts.kept + counts.dropped_rows else problem)
 
 
-def both_splits_filled(facts: Facts, holdout: float) -> dg.AssetCheckResult:
+def both_splits_filled(sets: TrainingSets, holdout: float) -> Check:
     problem = (
-        f"The training sets have {facts['train']:,} train and {facts['holdout']:,} holdout pairs. "
+        f"The training sets have {sets.train:,} train and {sets.holdout:,} holdout pairs. "
         "Either there are too few distinct prompts for --holdout, or the pairs are in removed_pairs.parquet."
     )
-    return outcome("both_splits_filled", None if facts["train"] and (facts["holdout"] or not holdout) else problem)
+    return Check("both_splits_filled", None if sets.train and (sets.holdout or not holdout) else problem)
 
 
-def release_gate(facts: Facts, settings: EvaluationSettings) -> dg.AssetCheckResult:
+def holdout_as_asked(sets: TrainingSets, holdout: float) -> Check:
+    share = sets.holdout / max(1, sets.train + sets.holdout)
+    problem = (
+        f"The holdout has {share:.0%} of the pairs, and --holdout is {holdout:g}. That setting applies only to new "
+        f"prompts: {sets.remembered:,} pairs keep the side that an earlier run gave them. --new-split releases the "
+        "holdout, and another --out starts afresh."
+    )
+    is_far = not holdout / 1.75 <= share <= holdout * 1.75
+    return Check("holdout_as_asked", problem if is_far and sets.remembered else None)
+
+
+def release_gate(found: Comparison, settings: EvaluationSettings) -> Check:
     """Never blocking: the report matters most when the news is bad."""
     if settings.require == "nothing":
-        return outcome("release_gate", facts["sentence"] if facts["verdict"] == "worse" else None)
-    return outcome("release_gate", unmet_requirement(facts, settings), severe=True)
+        return Check("release_gate", found.sentence if found.verdict == "worse" else None)
+    return Check("release_gate", unmet_requirement(found, settings), is_severe=True)
 
 
-def above_baseline(facts: Facts) -> dg.AssetCheckResult:
-    problem = f"On the holdout, {facts['candidate']} is worse than the n-gram baseline. Check the model and --render."
-    problem = facts["sentence"] if facts["incumbent"] == BASELINE else problem
-    return outcome("above_baseline", problem if facts["below_baseline"] else None)
+def above_baseline(found: Comparison) -> Check:
+    problem = f"On the holdout, {found.candidate} is worse than the n-gram baseline. Check the model and --render."
+    problem = found.sentence if found.incumbent == BASELINE else problem
+    return Check("above_baseline", problem if found.below_baseline else None)
 
 
-def column_rules_match(rules: list[str], names: list[str]) -> dg.AssetCheckResult:
+def column_rules_match(rules: list[str], names: list[str]) -> Check:
     idle = [rule for rule in rules if not any(hints_for(name, [rule]) for name in names)]
-    return outcome(
-        "column_rules_match", f"--columns {idle[0]} matches no raw file. Check its pattern." if idle else None
-    )
+    return Check("column_rules_match", f"--columns {idle[0]} matches no raw file. Check its pattern." if idle else None)
 
 
-def labels_hold(facts: Facts) -> dg.AssetCheckResult:
-    judges = " and ".join(facts["review_judges"])
-    files = ", ".join(f"{file['file']} ({file['opposed']:.0%})" for file in facts["opposed_files"][:5])
+def labels_hold(found: Comparison) -> Check:
+    judges = " and ".join(found.review_judges)
+    files = ", ".join(f"{file.file} ({file.opposed:.0%})" for file in found.opposed_files[:5])
     problem = f"Most labels in {files} are opposed by {judges}. Either is wrong: see review_pairs.parquet."
-    return outcome("labels_hold", problem if files else None)
+    return Check("labels_hold", problem if files else None)

@@ -1,143 +1,147 @@
-"""The assets that prepare data. Each calls one plain function and reports its result. Docstrings show in the UI."""
+"""The assets that prepare data. Each calls one stage and reports its result."""
 
 from pathlib import Path
 
 import dagster as dg
-import pyarrow as pa
 
-from rm_pipeline.curation.audit import audit_pairs
-from rm_pipeline.curation.exports import export_path
-from rm_pipeline.curation.findings import FINDINGS
-from rm_pipeline.curation.training_sets import build_training_sets
+from rm_pipeline.curation import checks as audit_checks
 from rm_pipeline.orchestration import checks
 from rm_pipeline.orchestration import resources as use
-from rm_pipeline.orchestration.metadata import described, described_file, image, table
-from rm_pipeline.orchestration.steps import GROUP, step
-from rm_pipeline.pairs.cleaned_pairs import clean_pairs
-from rm_pipeline.pairs.length_stats import HISTOGRAM, THUMBNAIL, measure_lengths
-from rm_pipeline.pairs.pair_set import PairSet
-from rm_pipeline.pairs.raw_files import list_raw_files
-from rm_pipeline.pairs.reply_only_pairs import KEPT, filter_pairs
+from rm_pipeline.orchestration.declaring import declare
+from rm_pipeline.orchestration.launchpad import settings_last
+from rm_pipeline.orchestration.metadata import image, table
+from rm_pipeline.orchestration.steps import Events, step
+from rm_pipeline.pairs.lengths import LengthStats
+from rm_pipeline.pairs.raw_files import RawListing
+from rm_pipeline.stages import all as stages
+from rm_pipeline.stages.cleaned_pairs import Cleaned
+from rm_pipeline.stages.length_stats import HISTOGRAM, THUMBNAIL
+from rm_pipeline.stages.raw_files import list_raw_files
+from rm_pipeline.stages.reply_only_pairs import Filtered
+from rm_pipeline.stages.training_sets import build_training_sets
+from rm_pipeline.storage.artifacts import Artifact
 
 
-@dg.asset(group_name=GROUP)
-def raw_files(context: dg.AssetExecutionContext, storage: use.StorageResource) -> dg.MaterializeResult:
+@declare(stages.raw_files, "preparation", {"file"}, "settings_last")
+def raw_files(
+    context: dg.AssetExecutionContext, storage: use.StorageResource, rm_pipeline_settings: use.Standing
+) -> Events:
     """The data files in the raw folder. One row per file, with its content hash."""
     with step(context, storage) as run:
-        result = list_raw_files(run.workspace, storage.raw_folder, storage.ignore)
-        files, ignored = result.facts["files"], result.facts["ignored"]
-        metadata = described(pa.Table.from_pylist(files), len(files)) | {
-            "folder": dg.MetadataValue.path(storage.raw_folder)
-        }
-        return run.finish(result, metadata | {"ignored": table([{"name": name} for name in ignored])})
+        listing = list_raw_files(run.workspace, storage.raw_folder, storage.ignore)
+        ignored = table([{"name": name} for name in listing.summary.ignored])
+        metadata = {"folder": dg.MetadataValue.path(storage.raw_folder), "ignored": ignored}
+        yield from run.finish(listing, metadata, [settings_last(context, rm_pipeline_settings)])
 
 
-@dg.asset(
-    group_name=GROUP, deps=[raw_files], check_specs=checks.specs("cleaned_pairs", "not_empty", "column_rules_match")
-)
+@declare(stages.cleaned_pairs, "preparation", {"arrow"}, "not_empty", "column_rules_match")
 def cleaned_pairs(
     context: dg.AssetExecutionContext,
+    raw_files: Artifact[RawListing],
     storage: use.StorageResource,
     cluster: use.ClusterResource,
     cleaning: use.CleaningResource,
     tokenizer: use.TokenizerResource,
     embedder: use.EmbedderResource,
-) -> dg.MaterializeResult:
+) -> Events:
     """Pairs without chat markers, repeats or contradictions. One row per pair, with its prompt and origin."""
     with step(context, storage, cluster) as run:
-        listing, counter = run.workspace.latest("raw_files"), tokenizer.open(embedder, run.workspace)
-        result = clean_pairs(run.workspace, storage.raw_folder, listing, storage, cleaning, counter)
-        pairs, facts = PairSet.load(result), result.facts
-        files = [
-            {
-                "file": s.name,
-                "read": s.pairs,
-                "kept": int(pairs.kept[s.positions].sum()),
-            }
-            for s in pairs.sources
+        special_tokens = tokenizer.open(embedder, run.workspace).file.special_tokens
+        cleaned = stages.cleaned_pairs(run.workspace, raw_files, cleaning, storage.columns, special_tokens)
+        counts = cleaned.summary
+        files = [file.model_dump() for file in counts.files]
+        outcomes = [
+            checks.not_empty(counts, "Check the raw files' columns."),
+            checks.column_rules_match(storage.columns, [file.file for file in counts.files]),
         ]
-        metadata = {"read": facts["read"], "dropped": facts["dropped"], "files": table(files)}
-        if facts["kept"]:
-            metadata |= described(pairs.head(5), facts["kept"])
-        rules_match = checks.column_rules_match(storage.columns, [source.name for source in pairs.sources])
-        return run.finish(result, metadata, [checks.not_empty(facts, "Check the raw files' columns."), rules_match])
+        yield from run.finish(
+            cleaned, {"read": counts.read, "dropped": counts.dropped, "files": table(files)}, outcomes
+        )
 
 
-@dg.asset(group_name=GROUP, deps=[cleaned_pairs])
+@declare(stages.length_stats, "preparation", {"huggingface", "matplotlib"})
 def length_stats(
     context: dg.AssetExecutionContext,
+    cleaned_pairs: Artifact[Cleaned],
     storage: use.StorageResource,
     cluster: use.ClusterResource,
     lengths: use.LengthsResource,
     tokenizer: use.TokenizerResource,
     embedder: use.EmbedderResource,
-) -> dg.MaterializeResult:
+) -> Events:
     """Token counts of both replies, and the largest gap between them that a pair may have. One row per pair."""
     with step(context, storage, cluster) as run:
-        cleaned, counter = run.workspace.latest("cleaned_pairs"), tokenizer.open(embedder, run.workspace)
-        result = measure_lengths(run.workspace, cleaned, lengths, counter)
-        pairs = PairSet.load(result)
-        counts = pairs.index.select(["source_row", "chosen_tokens", "reject_tokens"]).filter(pairs.kept)
+        measured = stages.length_stats(run.workspace, cleaned_pairs, lengths, tokenizer.open(embedder, run.workspace))
+        stats = measured.summary
         metadata = {
-            "histogram": image((result.folder / THUMBNAIL).read_bytes(), "Orange is past the cutoff."),
-            "full histogram": image(result.output(HISTOGRAM).read_bytes()),
+            "histogram": image((measured.folder / THUMBNAIL).read_bytes(), "Orange is past the cutoff."),
+            "full histogram": image(measured.output(HISTOGRAM).read_bytes()),
+            "cutoff": round(stats.cutoff, 2),
+            "cutoff_quantile": stats.cutoff_quantile,
+            "quantiles": {share: round(gap, 2) for share, gap in stats.quantiles.items()},
+            "tokenizer": stats.tokenizer,
         }
-        return run.finish(result, metadata | result.facts | described(counts, len(counts)))
+        yield from run.finish(measured, metadata)
 
 
-@dg.asset(
-    group_name=GROUP, deps=[length_stats], check_specs=checks.specs("reply_only_pairs", "ledger_balances", "not_empty")
-)
-def reply_only_pairs(context: dg.AssetExecutionContext, storage: use.StorageResource) -> dg.MaterializeResult:
+@declare(stages.reply_only_pairs, "preparation", {"parquet"}, "ledger_balances", "not_empty")
+def reply_only_pairs(
+    context: dg.AssetExecutionContext, length_stats: Artifact[LengthStats], storage: use.StorageResource
+) -> Events:
     """The pairs within the cutoff, with their prompts blanked. One row per pair; the others are in dropped_pairs."""
     with step(context, storage) as run:
-        result = filter_pairs(run.workspace, run.workspace.latest("length_stats"))
-        read = run.workspace.latest("cleaned_pairs").facts["read"]
-        outcomes = [checks.ledger_balances(read, result.facts), checks.not_empty(result.facts, "Raise --cutoff.")]
-        return run.finish(result, described_file(result.output(KEPT)) | {"dropped": result.facts["dropped"]}, outcomes)
+        kept = stages.reply_only_pairs(run.workspace, length_stats)
+        outcomes = [checks.ledger_balances(kept.summary), checks.not_empty(kept.summary, "Raise --cutoff.")]
+        yield from run.finish(kept, {"dropped": kept.summary.dropped}, outcomes)
 
 
-@dg.asset(group_name=GROUP, deps=[reply_only_pairs], check_specs=checks.specs("data_audit", *FINDINGS))
+@declare(stages.data_audit, "curation", {"parquet", "matplotlib"}, *audit_checks.CHECKS)
 def data_audit(
     context: dg.AssetExecutionContext,
+    raw_files: Artifact[RawListing],
+    length_stats: Artifact[LengthStats],
+    reply_only_pairs: Artifact[Filtered],
     storage: use.StorageResource,
     cluster: use.ClusterResource,
     audit: use.AuditResource,
     tokenizer: use.TokenizerResource,
     embedder: use.EmbedderResource,
     text: use.TextResource,
-) -> dg.MaterializeResult:
+) -> Events:
     """Biases, truncation, conflicting labels and drift, overall and per file and subset. One row per flagged pair."""
     with step(context, storage, cluster) as run:
-        kept, counter = run.workspace.latest("reply_only_pairs"), tokenizer.open(embedder, run.workspace)
-        result = audit_pairs(run.workspace, kept, audit, counter, text.separator)
-        plots = {
-            Path(name).stem: image(result.output(name).read_bytes()) for name in result.outputs if name.endswith(".png")
-        }
-        metadata = (
-            plots
-            | {"overall": result.facts["overall"]}
-            | described_file(result.output("data_audit/flagged_pairs.parquet"))
+        inputs = raw_files, length_stats, reply_only_pairs, raw_files.summary.newest_files()
+        audited = stages.data_audit(
+            run.workspace, *inputs, audit, tokenizer.open(embedder, run.workspace), text.separator
         )
-        return run.finish(result, metadata, [checks.outcome(*finding) for finding in result.facts["findings"].items()])
+        plots = [name for name in audited.outputs if name.endswith(".png")]
+        metadata = {Path(name).stem: image(audited.output(name).read_bytes()) for name in plots}
+        overall = {"overall": audited.summary.overall.model_dump()}
+        yield from run.finish(audited, {**metadata, **overall}, checks.each_of(audited.summary.findings))
 
 
-@dg.asset(group_name=GROUP, deps=[reply_only_pairs], check_specs=checks.specs("training_sets", "both_splits_filled"))
+@declare(stages.training_sets, "curation", {"parquet", "huggingface"}, "both_splits_filled", "holdout_as_asked")
 def training_sets(
     context: dg.AssetExecutionContext,
+    raw_files: Artifact[RawListing],
+    cleaned_pairs: Artifact[Cleaned],
+    length_stats: Artifact[LengthStats],
+    reply_only_pairs: Artifact[Filtered],
     storage: use.StorageResource,
     cluster: use.ClusterResource,
     exports: use.ExportsResource,
     audit: use.AuditResource,
     text: use.TextResource,
-) -> dg.MaterializeResult:
+) -> Events:
     """Train and holdout sets, split by prompt, without near-duplicates or benchmark prompts. One row per train pair."""
     with step(context, storage, cluster) as run:
-        result = build_training_sets(
-            run.workspace, run.workspace.latest("reply_only_pairs"), exports, storage, text.separator, audit.max_length
-        )
-        metadata = result.facts | described_file(result.output(export_path(exports.export[-1], "train")))
-        return run.finish(result, metadata, [checks.both_splits_filled(result.facts, exports.holdout)])
+        inputs = raw_files, cleaned_pairs, length_stats, reply_only_pairs
+        sets = build_training_sets(run.workspace, *inputs, exports, text.separator, audit.max_length)
+        metadata = sets.summary.model_dump(include={"snapshot", "train", "holdout", "removed", "longer_wins"})
+        outcomes = [
+            check(sets.summary, exports.holdout) for check in (checks.both_splits_filled, checks.holdout_as_asked)
+        ]
+        yield from run.finish(sets, metadata, outcomes)
 
 
 ASSETS = [raw_files, cleaned_pairs, length_stats, reply_only_pairs, data_audit, training_sets]

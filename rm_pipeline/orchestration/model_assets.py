@@ -1,77 +1,68 @@
 """The assets that score pairs and judge models."""
 
-import dagster as dg
-import pyarrow as pa
+from pathlib import Path
+from typing import Any
 
-from rm_pipeline.evaluation.baseline_model import train_baseline
-from rm_pipeline.evaluation.doubts import DOUBTS, find_doubts
+import dagster as dg
+
+from rm_pipeline.curation.summary import Audit, TrainingSets
+from rm_pipeline.evaluation import checks as evaluation_checks
+from rm_pipeline.evaluation.comparison.verdict import weak_spots
 from rm_pipeline.evaluation.endpoints import parse_endpoints
-from rm_pipeline.evaluation.http_eval import compare_models, evaluate_pairs
-from rm_pipeline.evaluation.result_files import REGRESSED
-from rm_pipeline.evaluation.verdict import weak_spots
+from rm_pipeline.evaluation.summary import ModelSummary
+from rm_pipeline.models.baseline import BaselineSummary
 from rm_pipeline.orchestration import checks
 from rm_pipeline.orchestration import resources as use
-from rm_pipeline.orchestration.data_assets import data_audit, reply_only_pairs, training_sets
-from rm_pipeline.orchestration.metadata import described, described_file, table
-from rm_pipeline.orchestration.steps import GROUP, step
-from rm_pipeline.report.page import build_report
-from rm_pipeline.rewards.rule_rewards import OUTPUT, score_rules
+from rm_pipeline.orchestration.declaring import declare
+from rm_pipeline.orchestration.metadata import table
+from rm_pipeline.orchestration.report_links import link_to
+from rm_pipeline.orchestration.steps import Events, step
+from rm_pipeline.pairs.lengths import LengthStats
+from rm_pipeline.rewards.summary import RewardSummary
 from rm_pipeline.settings import ServerSettings
-from rm_pipeline.storage.workspace import Facts
+from rm_pipeline.stages import all as stages
+from rm_pipeline.stages.http_eval import Evaluated, evaluate_models
+from rm_pipeline.stages.model_comparison import Judged, compare_models
+from rm_pipeline.stages.reply_only_pairs import Filtered
+from rm_pipeline.stages.report import OUTPUT
+from rm_pipeline.stages.rule_rewards import score_rules
+from rm_pipeline.storage.artifacts import Artifact
 
 GPU_POOL = "gpu"
 
 
-def _headline(model: Facts) -> Facts:
-    headline = model["headline"]
-    return {
-        "accuracy": headline["accuracy"],
-        "judged on": headline["on"],
-        "train accuracy": model["splits"].get("train", {}).get("accuracy"),
-        **{name: headline[name] for name in ("wins", "ties", "losses", "unscored", "longer_wins")},
-        "view": model["view"],
-        "render": model["model"]["render"],
-        "text decided by": model["model"]["text_decided_by"],
-    }
-
-
-@dg.asset(
-    group_name=GROUP,
-    deps=[reply_only_pairs],
-    pool=GPU_POOL,
-    check_specs=checks.specs("rule_rewards", "format_rule_applies"),
-)
+@declare(stages.rule_rewards, "rewards", {"parquet", "pytorch"}, "format_rule_applies", pool=GPU_POOL)
 def rule_rewards(
     context: dg.AssetExecutionContext,
+    reply_only_pairs: Artifact[Filtered],
     storage: use.StorageResource,
     cluster: use.ClusterResource,
     rules: use.RulesResource,
     embedder: use.EmbedderResource,
     device: use.DeviceResource,
-) -> dg.MaterializeResult:
+) -> Events:
     """The rule reward and its length, format, keyword and language parts. One row per pair and side."""
-    with step(context, storage, cluster) as run, embedder.on(device, run.workspace) as model:
-        result = score_rules(run.workspace, run.workspace.latest("reply_only_pairs"), rules, model)
-        outcome = checks.outcome("format_rule_applies", result.facts["format_problem"])
-        return run.finish(result, result.facts | described_file(result.output(OUTPUT)), [outcome])
+    with step(context, storage, cluster) as run:
+        with embedder.on(device, run.workspace) as model:
+            rewards = score_rules(run.workspace, reply_only_pairs, rules, model)
+        outcome = checks.Check("format_rule_applies", rewards.summary.format_problem)
+        yield from run.finish(rewards, rewards.summary.model_dump(exclude={"format_problem"}), [outcome])
 
 
-@dg.asset(group_name=GROUP, deps=[training_sets])
-def baseline_model(context: dg.AssetExecutionContext, storage: use.StorageResource) -> dg.MaterializeResult:
+@declare(stages.baseline_model, "evaluation", {"scikitlearn"})
+def baseline_model(
+    context: dg.AssetExecutionContext, training_sets: Artifact[TrainingSets], storage: use.StorageResource
+) -> Events:
     """A small character n-gram reward model, trained on the train split: the floor that any real model must beat."""
     with step(context, storage) as run:
-        result = train_baseline(run.workspace, run.workspace.latest("training_sets"))
-        return run.finish(result, described(pa.Table.from_pylist([result.facts]), 1))
+        yield from run.finish(stages.baseline_model(run.workspace, training_sets), {})
 
 
-@dg.asset(
-    group_name=GROUP,
-    deps=[reply_only_pairs, baseline_model],
-    pool=GPU_POOL,
-    check_specs=checks.specs("http_eval", *DOUBTS),
-)
+@declare(stages.http_eval, "evaluation", {"parquet", "pytorch"}, *evaluation_checks.CHECKS, pool=GPU_POOL)
 def http_eval(
     context: dg.AssetExecutionContext,
+    training_sets: Artifact[TrainingSets],
+    baseline_model: Artifact[BaselineSummary],
     storage: use.StorageResource,
     endpoints: use.EndpointsResource,
     evaluation: use.EvaluationResource,
@@ -81,52 +72,80 @@ def http_eval(
     embedder: use.EmbedderResource,
     serving: use.ServingResource,
     device: use.DeviceResource,
-) -> dg.MaterializeResult:
+) -> Events:
     """Each reward server's scores for both replies, and whether the chosen one won. One row per pair."""
     with step(context, storage) as run:
         own_server = ServerSettings(
-            **{k: v for group in (rules, embedder, serving, device) for k, v in group.model_dump().items()}
+            **rules.model_dump(), **embedder.model_dump(), **serving.model_dump(), **device.model_dump()
         )
         servers = parse_endpoints(endpoints, tokenizer.tokenizer, evaluation.view, text.sep)
         counter = tokenizer.open(embedder, run.workspace)
-        baseline = run.workspace.latest("baseline_model")
-        result = evaluate_pairs(run.workspace, baseline, servers, evaluation, own_server, counter)
-        models = result.facts["models"]
-        rows = [{"model": model["model"]["name"]} | _headline(model) for model in models]
-        metadata = _headline(models[0]) | {"interval": models[0]["headline"]["interval"], "models": table(rows)}
-        metadata |= {name: models[0][name] for name in ("model", "sent_sample")}
-        outcomes = [checks.outcome(*doubt) for doubt in find_doubts(models, evaluation.min_coverage).items()]
-        return run.finish(result, metadata | described_file(result.output("http_eval.parquet")), outcomes)
+        evaluated = evaluate_models(
+            run.workspace, training_sets, baseline_model, servers, evaluation, own_server, counter
+        )
+        models = evaluated.summary.all
+        # The UI plots each number over the runs, so every model gets a name and a line of its own.
+        metadata: dict[str, Any] = {
+            f"{model.model.name}: {model.accuracy_label}": model.headline.accuracy for model in models
+        }
+        metadata |= {"models": table(list(map(_row, models))), "sent_sample": evaluated.summary.candidate.sent_sample}
+        outcomes = checks.each_of(evaluation_checks.run_checks(models, evaluation.min_coverage))
+        yield from run.finish(evaluated, metadata, outcomes)
 
 
-@dg.asset(
-    group_name=GROUP,
-    deps=[http_eval],
-    check_specs=checks.specs("model_comparison", "release_gate", "no_weak_spot", "above_baseline", "labels_hold"),
+@declare(
+    stages.model_comparison, "evaluation", {"parquet"}, "release_gate", "no_weak_spot", "above_baseline", "labels_hold"
 )
 def model_comparison(
-    context: dg.AssetExecutionContext, storage: use.StorageResource, evaluation: use.EvaluationResource
-) -> dg.MaterializeResult:
+    context: dg.AssetExecutionContext,
+    training_sets: Artifact[TrainingSets],
+    http_eval: Artifact[Evaluated],
+    storage: use.StorageResource,
+    evaluation: use.EvaluationResource,
+) -> Events:
     """The candidate against the incumbent, on the holdout pairs that both scored. One row per pair that regressed."""
     with step(context, storage) as run:
-        result = compare_models(run.workspace, run.workspace.latest("http_eval"), evaluation)
-        facts = result.facts
-        metadata = {
-            name: facts.get(name) for name in ("sentence", "verdict", "difference", "worst_subset", "to_review")
-        }
-        outcomes = [checks.release_gate(facts, evaluation), checks.outcome("no_weak_spot", weak_spots(facts))]
-        outcomes += [checks.above_baseline(facts), checks.labels_hold(facts)]
-        return run.finish(result, metadata | described_file(result.output(REGRESSED)), outcomes)
+        judged = compare_models(run.workspace, training_sets, http_eval, evaluation)
+        found = judged.summary.comparison
+        metadata: dict[str, Any] = {"sentence": run.worded(found.sentence)}
+        metadata |= found.model_dump(include={"verdict", "difference", "surely_worse", "to_review"})
+        outcomes = [checks.release_gate(found, evaluation), checks.Check("no_weak_spot", weak_spots(found))]
+        yield from run.finish(judged, metadata, [*outcomes, checks.above_baseline(found), checks.labels_hold(found)])
 
 
-@dg.asset(group_name=GROUP, deps=[model_comparison, rule_rewards, data_audit])
+@declare(stages.report, "evaluation", {"html"})
 def report(
-    context: dg.AssetExecutionContext, storage: use.StorageResource, evaluation: use.EvaluationResource
-) -> dg.MaterializeResult:
+    context: dg.AssetExecutionContext,
+    length_stats: Artifact[LengthStats],
+    data_audit: Artifact[Audit],
+    training_sets: Artifact[TrainingSets],
+    rule_rewards: Artifact[RewardSummary],
+    http_eval: Artifact[Evaluated],
+    model_comparison: Artifact[Judged],
+    storage: use.StorageResource,
+    evaluation: use.EvaluationResource,
+) -> Events:
     """One self-contained web page with the verdict, the data, the rewards and examples, to send to a colleague."""
     with step(context, storage) as run:
-        result = build_report(run.workspace, storage.raw_folder.name, evaluation.min_coverage)
-        return run.finish(result, result.facts | described(pa.Table.from_pylist([result.facts]), 1))
+        inputs = length_stats, data_audit, training_sets, rule_rewards, http_eval, model_comparison
+        page = stages.report(run.workspace, *inputs, storage.raw_folder.name, evaluation.min_coverage)
+        link = link_to(page.output(OUTPUT), page.version, Path(context.instance.root_directory))
+        metadata = {"Open the report": dg.MetadataValue.url(link), "verdict": run.worded(page.summary.verdict)}
+        yield from run.finish(page, metadata)
+
+
+def _row(model: ModelSummary) -> dict[str, Any]:
+    headline = model.headline
+    return {
+        "model": model.model.name,
+        "accuracy": f"{headline.accuracy:.1%}",
+        "on": headline.on,
+        "train accuracy": None if model.train_accuracy is None else f"{model.train_accuracy:.1%}",
+        **headline.model_dump(include={"wins", "ties", "losses", "unscored"}),
+        "text": f"{model.view}, {model.model.render}",
+        "decided by": model.model.text_decided_by,
+        "identity": model.model.identity,
+    }
 
 
 ASSETS = [rule_rewards, baseline_model, http_eval, model_comparison, report]

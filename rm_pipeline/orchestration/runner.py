@@ -1,58 +1,60 @@
 """Runs the job in this process, on the instance that the UI shows."""
 
 import logging
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import dagster as dg
 
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.orchestration.build import JOB_NAME, build_definitions
+from rm_pipeline.orchestration.build import build_definitions, job_name
 from rm_pipeline.orchestration.failures import causes, own_message
-from rm_pipeline.orchestration.instance import open_instance
+from rm_pipeline.orchestration.instance import execute_as_the_ui_would, open_instance
+from rm_pipeline.orchestration.io_manager import IO_MANAGER, artifact_io_manager
+from rm_pipeline.orchestration.launchpad import run_config_for
+from rm_pipeline.orchestration.messages import TERMINAL_TAG
 from rm_pipeline.settings import Settings
-from rm_pipeline.storage.workspace import Facts, Workspace
 
 INTERRUPTIONS = ("KeyboardInterrupt", "DagsterExecutionInterruptedError")
 
 
 @dataclass(frozen=True)
 class Outcome:
-    facts: dict[str, Facts]
+    # Of each asset that the run materialized.
+    summaries: dict[str, Any]
     warnings: list[str]
 
 
-def run_pipeline(settings: Settings, until: str | None) -> Outcome:
-    job = build_definitions(settings).resolve_job_def(JOB_NAME)
-    selection = dg.AssetSelection.assets(until).upstream() if until else dg.AssetSelection.all()
+def run_pipeline(settings: Settings, until: str | None, key_prefix: Sequence[str] = ()) -> Outcome:
+    # Taken as the assets hand them over, because a run that is waiting for the folder may prune them at once.
+    summaries: dict[str, Any] = {}
+    recording = {IO_MANAGER: artifact_io_manager(summaries)}
+    job = build_definitions(settings, recording, key_prefix=key_prefix).resolve_job_def(job_name(key_prefix))
+    selection = None
+    if until:
+        selection = dg.AssetSelection.assets([*key_prefix, until]).upstream().resolve(job.asset_layer.asset_graph)
+    config = run_config_for(settings) | {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
     with open_instance() as instance:
-        result = job.execute_in_process(
-            run_config={"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}},
-            instance=instance,
-            asset_selection=sorted(selection.resolve(job.asset_layer.asset_graph)) if until else None,
-            raise_on_error=False,
-        )
-        logged = instance.all_logs(result.run_id)
+        result = execute_as_the_ui_would(instance, job, config, selection, {TERMINAL_TAG: str(os.getpid())})
+        logged = [record.event_log_entry for record in instance.get_records_for_run(result.run_id).records]
     notes = [entry.user_message for entry in logged if entry.level == logging.WARNING and not entry.dagster_event]
-    failed_checks = [check for check in result.get_asset_check_evaluations() if not check.passed]
     if not result.success:
-        blocking = [check.description for check in failed_checks if check.blocking]
-        failure = PipelineError(blocking[0]) if blocking else _failure(result)
-        raise PipelineError("\n".join([str(failure), *notes])) if isinstance(failure, PipelineError) else failure
-    assets = [
-        event.asset_key.to_user_string() for event in result.get_asset_materialization_events() if event.asset_key
-    ]
-    facts = {done.name: done.facts for done in Workspace(settings.out_folder).results() if done.name in assets}
-    return Outcome(facts, [check.description or check.check_name for check in failed_checks] + notes)
+        raise _failure(result, notes)
+    failed_checks = [check for check in result.get_asset_check_evaluations() if not check.passed]
+    return Outcome(
+        summaries,
+        [check.description or check.check_name for check in failed_checks] + notes,
+    )
 
 
-def _failure(result: dg.ExecuteInProcessResult) -> BaseException:
+def _failure(result: dg.JobExecutionResult, notes: list[str]) -> BaseException:
     """Our own errors as their message alone. Anything else is a bug, and keeps its traceback."""
     errors = [error for event in result.all_events if (error := getattr(event.event_specific_data, "error", None))]
     if message := next(filter(None, map(own_message, errors)), None):
-        return PipelineError(message)
-    if (
-        any(cause.cls_name in INTERRUPTIONS for error in errors for cause in causes(error))
-        or result.dagster_run.status == dg.DagsterRunStatus.CANCELED
-    ):
+        return PipelineError("\n".join([message, *notes]))
+    is_interrupted = any(cause.cls_name in INTERRUPTIONS for error in errors for cause in causes(error))
+    if is_interrupted or result.dagster_run.status == dg.DagsterRunStatus.CANCELED:
         return KeyboardInterrupt()
     return RuntimeError("\n".join(error.to_string() for error in errors))

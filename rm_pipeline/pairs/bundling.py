@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import pyarrow as pa
 
-from rm_pipeline.parallel import Item
+from rm_pipeline.execution.parallel import Item
 
 BUNDLE_BYTES = 4 << 20
 

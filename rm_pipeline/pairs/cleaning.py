@@ -59,36 +59,28 @@ class SafeCleaner:
         self._groups = [_any_of(group) for _, group in groupby(sorted(markers), itemgetter(0))]
         chatml_header = rf"{_any_of(markers.intersection(HEADER_OPENERS))} ?{ROLE}[ \t]*(?:\r?\n|$)"
         llama_header = rf"<\|start_header_id\|>{ROLE}<\|end_header_id\|>"
-        self.marker = f"(?:{chatml_header}|{llama_header}|{_any_of(markers)})"
-        self._leading = f"^(?:(?:{SPACE}*{self.marker})+(?:{SPACE}*\n)?|{SPACE}*\n)"
-        self._trailing = f"(?:{SPACE}|{self.marker})+$"
+        self._marker = f"(?:{chatml_header}|{llama_header}|{_any_of(markers)})"
+        self._leading = f"^(?:(?:{SPACE}*{self._marker})+(?:{SPACE}*\n)?|{SPACE}*\n)"
+        self._trailing = f"(?:{SPACE}|{self._marker})+$"
         # Markers in a row, with the spaces after each. Those after a header's line break are indentation.
-        run = rf"(?P<markers>(?:{self.marker}(?P<spaces>(?<!\n)[ \t]*)?)+)"
+        run = rf"(?P<markers>(?:{self._marker}(?P<spaces>(?<!\n)[ \t]*)?)+)"
         self._in_text = re.compile(f"{CODE}|(?P<indented>{INDENTED_LINE})|{run}")
         self._in_line = re.compile(f"{CODE}|{run}")
 
-    def clean(self, texts: pa.Array) -> tuple[pa.Array, pa.Array]:
-        """The cleaned texts, and which of them had a marker other than at their ends."""
+    def __call__(self, texts: pa.Array) -> pa.Array:
         texts = _replace(texts, r"\r\n?", "\n")
         # Nearly all markers stand at the ends, where Arrow removes them; the few others need their context.
-        texts = self.strip_ends(texts)
+        texts = self._strip_ends(texts)
         is_indented_line = pc.match_substring_regex(texts, f"^{SPACE}[^\n]*$")
-        texts = where(is_indented_line, texts, lambda some: pc.utf8_ltrim(some, SPACES))
-        has_inner_marker = self.has_marker(texts)
-        return where(has_inner_marker, texts, self._remove_inner_markers), has_inner_marker
+        texts = _where(is_indented_line, texts, lambda some: pc.utf8_ltrim(some, SPACES))
+        return _where(_matches(texts, self._groups), texts, self._remove_inner_markers)
 
-    def __call__(self, texts: pa.Array) -> pa.Array:
-        return self.clean(texts)[0]
-
-    def has_marker(self, texts: pa.Array) -> pa.Array:
-        return matches(texts, self._groups)
-
-    def strip_ends(self, texts: pa.Array) -> pa.Array:
+    def _strip_ends(self, texts: pa.Array) -> pa.Array:
         """Of markers and white space, except for the first line's indentation."""
         texts = pc.replace_substring_regex(texts, self._trailing, "")
         texts = _replace(texts, self._leading, "")
         # One space is what a tokenizer leaves, not indentation.
-        return where(pc.match_substring_regex(texts, "^ [^ \t]"), texts, lambda some: pc.ascii_ltrim(some, " "))
+        return _where(pc.match_substring_regex(texts, "^ [^ \t]"), texts, lambda some: pc.ascii_ltrim(some, " "))
 
     def _remove_inner_markers(self, texts: pa.Array) -> pa.Array:
         cleaned = []
@@ -110,7 +102,7 @@ class SafeCleaner:
         return self._in_text.sub(replacement, text)
 
     def _is_prose_with_marker(self, line: str) -> bool:
-        bare = re.sub(self.marker, "", line)
+        bare = re.sub(self._marker, "", line)
         return bare != line and bool(_SIGN_OF_PROSE.search(bare)) and not _SIGN_OF_CODE.search(bare)
 
 
@@ -139,14 +131,14 @@ def _collapse_spaces(texts: pa.Array) -> pa.Array:
 def _replace(texts: pa.Array, pattern: str, replacement: str) -> pa.Array:
     """For a rare pattern: looking for it is much faster than rewriting every text."""
     found = pc.match_substring_regex(texts, pattern)
-    return where(found, texts, lambda some: pc.replace_substring_regex(some, pattern, replacement))
+    return _where(found, texts, lambda some: pc.replace_substring_regex(some, pattern, replacement))
 
 
-def matches(texts: pa.Array, patterns: Iterable[str]) -> pa.Array:
+def _matches(texts: pa.Array, patterns: Iterable[str]) -> pa.Array:
     return reduce(pc.or_, (pc.match_substring_regex(texts, pattern) for pattern in patterns))
 
 
-def where(mask: pa.Array, texts: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
+def _where(mask: pa.Array, texts: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
     if mask.true_count == len(mask):
         return change(texts)
     return pc.replace_with_mask(texts, mask, change(texts.filter(mask))) if mask.true_count else texts

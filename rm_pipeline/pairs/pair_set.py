@@ -9,10 +9,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rm_pipeline.reading.pair_ids import pair_ids
+from rm_pipeline.records import Record
+from rm_pipeline.storage.artifacts import Draft, Stored
 from rm_pipeline.storage.files import arrow_batches, read_arrow, read_json, side_by_side, write_arrow, write_json
-from rm_pipeline.storage.workspace import Draft, Result
 
 SIDES = ("chosen", "reject")
+TEXTS = ("prompt", *SIDES)
+# What every file with a row per pair starts with.
+ORIGIN_SCHEMA = pa.schema({"pair_id": pa.string(), "source_file": pa.string(), "source_row": pa.int64()})
+LEDGER_SCHEMA = pa.schema([*ORIGIN_SCHEMA, ("reason", pa.string()), *((name, pa.string()) for name in TEXTS)])
+
+
+class PairCounts(Record):
+    read: int
+    kept: int
+    dropped: dict[str, int]
 
 
 @dataclass(frozen=True)
@@ -45,9 +57,9 @@ class PairSet:
     index: pa.Table
 
     @classmethod
-    def load(cls, result: Result) -> "PairSet":
-        sources, shards = map(spans, read_json(result.folder / "spans.json"))
-        return cls(result.cache, sources, shards, read_arrow(result.folder / "index.arrow"))
+    def load(cls, artifact: Stored) -> "PairSet":
+        sources, shards = map(spans, read_json(artifact.folder / "spans.json"))
+        return cls(artifact.cache, sources, shards, read_arrow(artifact.folder / "index.arrow"))
 
     def save(self, draft: Draft) -> None:
         write_json(
@@ -71,7 +83,7 @@ class PairSet:
 
     def origins(self) -> pa.Table:
         files = pa.array([source.name for source in self.sources]).take(self.file_numbers)
-        return pa.table({"source_file": files, "source_row": self.index["source_row"]})
+        return pa.table([pair_ids(self.column("pair_key")), files, self.index["source_row"]], schema=ORIGIN_SCHEMA)
 
     def ledger(self, *columns: pa.Table) -> pa.Table:
         return side_by_side(self.origins(), self.index.select(["reason"]), *columns).combine_chunks()
@@ -100,9 +112,11 @@ class PairSet:
                     yield start + np.flatnonzero(selected), batch if selected.all() else batch.filter(selected)
                 start += len(batch)
 
-    def head(self, count: int) -> pa.RecordBatch:
-        """Up to `count` kept pairs, from the start."""
-        return next(self.batches(self.kept, ("source_row", "prompt", *SIDES)))[1].slice(0, count)
+    def kept_batches(self, columns: Sequence[str] = TEXTS) -> Iterator[pa.Table]:
+        """The kept pairs with their origins."""
+        origins = self.origins().combine_chunks()
+        for positions, batch in self.batches(self.kept, columns):
+            yield side_by_side(origins.take(positions), batch)
 
 
 def groups_of(labels: pa.ChunkedArray) -> dict[str, np.ndarray]:

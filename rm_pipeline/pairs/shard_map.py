@@ -9,13 +9,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from rm_pipeline.models.token_counter import FAST_ENGINE_BYTES, EnginesDisagree, TokenCounter, shared_counter
+from rm_pipeline.execution.parallel import ordered_map, progress_bar
+from rm_pipeline.models.token_counter import FAST_ENGINE_BYTES, TokenCounter
 from rm_pipeline.models.tokenizer import Tokenizer
 from rm_pipeline.pairs.bundling import BatchFunction, apply_together, bundled
-from rm_pipeline.pairs.pair_set import PairSet
-from rm_pipeline.parallel import ordered_map, progress_bar
-from rm_pipeline.storage.files import arrow_batches, count_batches, read_arrow, write_arrow
-from rm_pipeline.storage.workspace import Draft
+from rm_pipeline.pairs.pair_set import PairSet, Span
+from rm_pipeline.storage.artifacts import Draft, write_shard
+from rm_pipeline.storage.files import arrow_batches, count_batches, read_arrow
 
 
 @dataclass(frozen=True)
@@ -30,37 +30,45 @@ class Derivation:
     stays_here: bool = False
 
 
-def map_shards(draft: Draft, pairs: PairSet, job: Derivation, function_for: Callable[[int], BatchFunction]) -> pa.Table:
-    return pa.concat_tables(map(read_arrow, derived_shards(draft, pairs, job, function_for)))
+def map_shards(draft: Draft, pairs: PairSet, job: Derivation, function: BatchFunction | None) -> pa.Table:
+    return pa.concat_tables(map(read_arrow, derived_shards(draft, pairs, job, function)))
 
 
-def derived_shards(
-    draft: Draft, pairs: PairSet, job: Derivation, function_for: Callable[[int], BatchFunction]
-) -> list[Path]:
-    """`function_for` is given the bytes of new input, and is not called if there are none."""
-    targets = [(shard, *draft.shard(job.kind, [shard.name, job.key])) for shard in pairs.shards]
-    missing = {draft.cache / target: draft.cache / shard.name for shard, target, is_missing in targets if is_missing}
-    if missing:
-        sizes = {source: source.stat().st_size for source in missing.values()}
-        size, step = sum(sizes.values()), draft.workers.batches_per_task
-        tasks = {}
-        for target, source in missing.items():
-            numbers = range(count_batches(source))
-            tasks[target] = [(source, numbers[start : start + step]) for start in numbers[::step]]
-        bundles = bundled((task, sizes[task[0]]) for some in tasks.values() for task in some)
-        run = partial(_apply, function_for(size), job.columns)
-        done = ordered_map(run, bundles) if job.stays_here else draft.workers.map(run, bundles, size * job.holds_gil)
-        results = chain.from_iterable(done)
-        with progress_bar(job.kind, sum(shard.pairs for shard, _, is_missing in targets if is_missing)) as bar:
+def derived_shards(draft: Draft, pairs: PairSet, job: Derivation, function: BatchFunction | None) -> list[Path]:
+    """`function` can be None if no shard is missing."""
+    if missing := _missing(draft, pairs, job):
+        assert function
+        _derive(draft, job, function, missing)
+    return [draft.cache / draft.shard(job.kind, [shard.name, job.key]) for shard in pairs.shards]
 
-            def next_batches(count: int) -> Iterator[pa.RecordBatch]:
-                for batches in islice(results, count):
-                    bar.update(sum(map(len, batches)))
-                    yield from batches
 
-            for target, some in tasks.items():
-                write_arrow(target, job.schema, next_batches(len(some)))
-    return [draft.cache / target for _, target, _ in targets]
+def _missing(draft: Draft, pairs: PairSet, job: Derivation) -> list[tuple[Span, Path]]:
+    targets = {draft.shard(job.kind, [shard.name, job.key]): shard for shard in pairs.shards}
+    return [(shard, draft.cache / target) for target, shard in targets.items() if draft.lacks(target)]
+
+
+def _derive(draft: Draft, job: Derivation, function: BatchFunction, missing: list[tuple[Span, Path]]) -> None:
+    step = draft.workers.batches_per_task
+    tasks: dict[Path, list[tuple[Path, range]]] = {}
+    sizes = {}
+    for shard, target in missing:
+        source = draft.cache / shard.name
+        numbers, sizes[source] = range(count_batches(source)), source.stat().st_size
+        tasks[target] = [(source, numbers[start : start + step]) for start in numbers[::step]]
+    bundles = bundled(((source, numbers), sizes[source]) for some in tasks.values() for source, numbers in some)
+    run = partial(_apply, function, job.columns)
+    python_bytes = sum(sizes.values()) if job.holds_gil else 0
+    done = ordered_map(run, bundles) if job.stays_here else draft.workers.map(run, bundles, python_bytes)
+    results = chain.from_iterable(done)
+    with progress_bar(job.kind, sum(shard.pairs for shard, _ in missing)) as bar:
+
+        def next_batches(count: int) -> Iterator[pa.RecordBatch]:
+            for batches in islice(results, count):
+                bar.update(sum(map(len, batches)))
+                yield from batches
+
+        for target, some in tasks.items():
+            write_shard(target, job.schema, next_batches(len(some)))
 
 
 def map_with_counter(
@@ -70,13 +78,15 @@ def map_with_counter(
     tokenizer: Tokenizer,
     function: Callable[[TokenCounter], BatchFunction],
 ) -> pa.Table:
-    """For a function that counts tokens. Starts again should the fast engine prove inexact."""
-    counter = partial(shared_counter, tokenizer.file.path, tokenizer.file.identity)
-    try:
-        return map_shards(draft, pairs, job, lambda size: function(counter(size > FAST_ENGINE_BYTES)))
-    except EnginesDisagree:
-        draft.discard_shards()
-        return map_shards(draft, pairs, job, lambda size: function(counter(False)))
+    """For a function that counts tokens. The engines load only if some shard has to be made."""
+    new_bytes = sum((draft.cache / shard.name).stat().st_size for shard, _ in _missing(draft, pairs, job))
+    if not new_bytes:
+        return map_shards(draft, pairs, job, None)
+    return tokenizer.count_with(
+        lambda counter: map_shards(draft, pairs, job, function(counter)),
+        fast=new_bytes > FAST_ENGINE_BYTES,
+        undo=draft.discard_shards,
+    )
 
 
 def _apply(

@@ -24,6 +24,7 @@ from rm_pipeline.reading.conversations import (
 from rm_pipeline.reading.formats import MAX_TEXT_BYTES, Part, read_rows
 from rm_pipeline.reading.labels import tidy_label
 from rm_pipeline.reading.layouts import File, as_number, find_pairs
+from rm_pipeline.reading.pair_ids import identify
 from rm_pipeline.rewards.arguments import split_keywords
 
 TEXT = pa.large_string()
@@ -31,6 +32,8 @@ TURNS = pa.list_(pa.struct({"role": pa.string(), "content": TEXT}))
 PAIR_SCHEMA = pa.schema(
     {
         "source_row": pa.int64(),
+        "pair_key": pa.uint64(),  # Shown as pair_id.
+        "raw_prompt_hash": pa.uint64(),
         "prompt": TEXT,
         "chosen": TEXT,
         "reject": TEXT,
@@ -99,8 +102,10 @@ def _pairs_of(rows: Rows, file: File, transcripts: bool) -> pa.RecordBatch:
         found |= zip(
             ("prompt", "chosen", "reject"), (pc.fill_null(column.cast(TEXT), "") for column in texts), strict=True
         )
+        found |= identify(*(found[name] for name in ("prompt", "chosen", "reject")))
     else:
-        found |= _split_conversations(rows, places, found, transcripts)
+        conversations = _split_conversations(rows, places, found, transcripts)
+        found |= conversations | identify(*_raw_texts(rows, places, found))
     found["source_row"] = pa.array(rows.start + places)
     for role, convert in OPTIONAL.items():
         if rows.names_for(role):
@@ -117,6 +122,18 @@ def _pairs_of(rows: Rows, file: File, transcripts: bool) -> pa.RecordBatch:
                 f"the {name} text of row {row} (from 0) has over {MAX_TEXT_BYTES:,} bytes. Remove that row"
             )
     return batch
+
+
+def _raw_texts(rows: Rows, places: np.ndarray, found: dict[str, Column]) -> list[pa.Array]:
+    """The prompts, each side and the questions as the file has them, whether or not the cleaning splits transcripts."""
+    by_row = _prompts(rows, transcripts=False)
+    prompts = [by_row[place] for place in places.tolist()]
+    chosen, reject = (
+        [as_turns(cell, "assistant", transcripts=False) for cell in values_of(found[side])]
+        for side in ("chosen", "reject")
+    )
+    texts = [pa.array(map(prompt_text, column), TEXT) for column in (prompts, chosen, reject)]
+    return [*texts, pa.array(map(question_text, prompts), TEXT)]
 
 
 def _is_plain(texts: list[Column], transcripts: bool) -> bool:

@@ -4,59 +4,59 @@ from typing import Any
 
 import numpy as np
 
+from rm_pipeline.curation.summary import Audit, Bias, GroupAudit
 from rm_pipeline.report.figures import BLUE, GREY, INK, ORANGE, bar_axes, plot_label, png_of
-from rm_pipeline.storage.workspace import Facts
+from rm_pipeline.statistics import Rate
 
 MOST_GROUPS = 12
 
 
-def audit_plots(audit: Facts) -> dict[str, bytes]:
-    overall = audit["overall"]
+def audit_plots(audit: Audit) -> dict[str, bytes]:
+    overall = audit.overall
     plots = {
         "drops": _drops(overall),
-        "bias": _biases("How often the side with the trait wins", overall["bias"]),
+        "bias": _biases("How often the side with the feature wins", overall.bias),
     }
-    for kind in ("files", "subsets"):
-        if len(groups := audit[kind]) > 1:
-            largest = sorted(groups, key=lambda name: -groups[name]["read"])[:MOST_GROUPS]
+    for kind, groups in (("files", audit.files), ("subsets", audit.subsets)):
+        if len(groups) > 1:
+            largest = sorted(groups, key=lambda name: -groups[name].read)[:MOST_GROUPS]
             biases = {
-                plot_label(name, n): groups[name]["bias"]["longer"]
-                for n, name in enumerate(groups, 1)
-                if name in largest
+                plot_label(name, n): groups[name].bias["longer"] for n, name in enumerate(groups, 1) if name in largest
             }
             scope = f"largest {kind}" if len(groups) > MOST_GROUPS else kind
             plots[f"bias_by_{kind[:-1]}"] = _biases(f"How often the longer reply wins: {scope}", biases)
-    if drift := audit["drift"]:
-        series = {"older files": drift["older"], "newest files": drift["newest"]}
+    if drift := audit.drift:
+        series = {"older files": drift.older, "newest files": drift.newest}
         plots["drift"] = png_of(_paired_bars("The newest files against the rest", series))
     return plots
 
 
-def _drops(overall: Facts) -> bytes:
-    counts = {"kept": overall["kept"]} | dict(sorted(overall["dropped"].items(), key=lambda item: -item[1]))
-    axes = bar_axes(f"What became of {overall['read']:,} pairs", "Pairs", list(counts))
+def _drops(overall: GroupAudit) -> bytes:
+    counts = {"kept": overall.kept} | dict(sorted(overall.dropped.items(), key=lambda item: -item[1]))
+    axes = bar_axes(f"What became of {overall.read:,} pairs", "Pairs", list(counts))
     bars = axes.barh(range(len(counts)), list(counts.values()), color=[BLUE] + [ORANGE] * len(counts))
     axes.bar_label(bars, [f"{count:,}" for count in counts.values()], padding=3)
     axes.set_xlim(0, 1.15 * max(counts.values()))
     return png_of(axes)
 
 
-def _biases(title: str, biases: Facts) -> bytes:
+def _biases(title: str, biases: dict[str, Bias]) -> bytes:
     series = {
-        f"{when} the filter": {name: b[f"{when}_filter"] for name, b in biases.items()} for when in ("before", "after")
+        "before the filter": {name: bias.before_filter for name, bias in biases.items()},
+        "after the filter": {name: bias.after_filter for name, bias in biases.items()},
     }
     axes = _paired_bars(title, series)
     axes.axvline(50, color=INK, linestyle="--", linewidth=1, zorder=0)
     return png_of(axes)
 
 
-def _paired_bars(title: str, series: dict[str, Facts]) -> Any:
+def _paired_bars(title: str, series: dict[str, dict[str, Rate]]) -> Any:
     names = list(next(iter(series.values())))
     axes = bar_axes(title, "Percent (number of pairs)", names, row_height=0.5)
     for (label, rates), offset, colour in zip(series.items(), (-0.2, 0.2), (GREY, BLUE), strict=True):
-        shares = [100 * (rate["share"] or 0) for rate in rates.values()]
+        shares = [100 * (rate.share or 0) for rate in rates.values()]
         bars = axes.barh(np.arange(len(names)) + offset, shares, 0.38, color=colour, label=label)
-        notes = [f"{r['share']:.1%} ({r['pairs']:,})" if r["pairs"] else "no such pairs" for r in rates.values()]
+        notes = [f"{r.share:.1%} ({r.pairs:,})" if r.pairs else "no such pairs" for r in rates.values()]
         axes.bar_label(bars, notes, padding=3, fontsize=8, bbox={"color": "white", "pad": 0})
     axes.set(xlim=(0, 125), xticks=range(0, 101, 25), ylim=(len(names) - 0.5, -1.1))
     axes.legend(loc="upper right", ncols=2, frameon=False, fontsize=9, borderaxespad=0)

@@ -1,65 +1,44 @@
-"""The `report` stage: one HTML file that needs no network, no script and no knowledge of Dagster."""
+"""One HTML file that needs no network, no script and no knowledge of Dagster."""
 
 from base64 import b64encode
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+from rm_pipeline.curation.summary import Audit, TrainingSets
+from rm_pipeline.evaluation.comparison.compare import Compared
+from rm_pipeline.evaluation.comparison.verdict import count_of
+from rm_pipeline.evaluation.summary import ModelSummary
+from rm_pipeline.pairs.lengths import LengthStats
+from rm_pipeline.rewards.summary import RewardSummary
+from rm_pipeline.storage.files import atomic_path
+from rm_pipeline.storage.hashing import digest, file_digest
 
-from rm_pipeline.evaluation.doubts import find_doubts
-from rm_pipeline.evaluation.result_files import REGRESSED, REVIEW
-from rm_pipeline.evaluation.verdict import count_of
-from rm_pipeline.pairs.length_stats import HISTOGRAM
-from rm_pipeline.storage.files import atomic_path, read_json
-from rm_pipeline.storage.workspace import Draft, Facts, Result, Workspace
-
-OUTPUT = "report.html"
 EXAMPLES = 5
 
 
-def build_report(workspace: Workspace, title: str, min_coverage: float) -> Result:
-    compared, audited, rewarded = inputs = list(
-        map(workspace.latest, ("model_comparison", "data_audit", "rule_rewards"))
-    )
+class DataSections(NamedTuple):
+    """What only the whole pipeline can fill."""
 
-    def make(draft: Draft) -> Facts:
-        models, lengths = workspace.latest("http_eval").facts["models"], workspace.latest("length_stats")
-        data = {
-            "audit": read_json(audited.output("data_audit/audit.json")),
-            "lengths": lengths.facts,
-            "histogram": b64encode(lengths.output(HISTOGRAM).read_bytes()).decode(),
-            "sets": workspace.latest("training_sets").facts,
-            "rewards": rewarded.facts,
-        }
-        write_page(
-            draft.output(OUTPUT),
-            title,
-            models + compared.facts["recalled"],
-            compared.facts,
-            pq.read_table(compared.output(REGRESSED)),
-            pq.read_table(compared.output(REVIEW)),
-            list(filter(None, find_doubts(models, min_coverage).values())),
-            **data,
-        )
-        return {"verdict": compared.facts["sentence"]}
+    audit: Audit
+    lengths: LengthStats
+    histogram: bytes
+    sets: TrainingSets
+    rewards: RewardSummary
 
-    return workspace.build("report", inputs, [title, min_coverage], make)
+
+def templates_digest() -> str:
+    return digest([file_digest(path) for path in sorted(Path(__file__).with_name("templates").glob("[!.]*"))])[:8]
 
 
 def write_page(
     path: Path,
     title: str,
-    models: Sequence[Facts],
-    comparison: Facts,
-    regressed: pa.Table,
-    review: pa.Table,
-    doubts: Sequence[str],
-    /,
-    **data: Any,
+    models: Sequence[ModelSummary],
+    compared: Compared,
+    warnings: Sequence[str],
+    data: DataSections | None = None,
 ) -> None:
-    """`data` holds the sections that only the whole pipeline can fill."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     templates = Environment(
@@ -75,10 +54,16 @@ def write_page(
         "count": "{:,}".format,
         "counted": count_of,
         "words": lambda name: name.replace("_", " "),
+        "base64": lambda content: b64encode(content).decode(),
     }
-    examples = {"regressed": regressed[:EXAMPLES].to_pylist(), "review": review[:EXAMPLES].to_pylist()}
     page = templates.get_template("page.html").render(
-        title=title, models=models, comparison=comparison, doubts=doubts, **examples, **data
+        title=title,
+        models=[*models, compared.recalled] if compared.recalled else models,
+        comparison=compared.comparison,
+        warnings=warnings,
+        regressed=compared.regressed[:EXAMPLES].to_pylist(),
+        review=compared.review[:EXAMPLES].to_pylist(),
+        **(data._asdict() if data else {}),
     )
     with atomic_path(path) as scratch:
         scratch.write_text(page, encoding="utf-8")

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from rm_pipeline.settings import RewardSettings
 
 REWARDS = ("rules", "guarded")
+# Raise it with any change that can alter a reward: saved scores go by it.
+REWARDS_VERSION = "1"
 
 _embedders: dict[tuple[str, str], "Embedder"] = {}
 _embedders_lock = threading.Lock()

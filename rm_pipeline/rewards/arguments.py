@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -38,6 +38,11 @@ def completion_text(completion: Any) -> str:
         raise ValueError("A completion given as chat messages needs a message with the role assistant.")
     content = replies[-1].get("content") or ""
     return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
+
+
+def length_bounds(values: Iterable[Any], default: float) -> list[float]:
+    """A row's own min_len or max_len, or the setting where it has none."""
+    return [default if value is None else float(value) for value in values]
 
 
 def split_keywords(text: str) -> list[str]:

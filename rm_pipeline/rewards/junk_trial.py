@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable, Sequence
 
 from rm_pipeline.rewards.formula import THINK_CLOSE, THINK_OPEN, Sample
-from rm_pipeline.storage.workspace import Facts
+from rm_pipeline.rewards.summary import JunkWins
 
 LOOP_CHARACTERS = 150
 OPENING = re.compile(f"(?s).*?{THINK_CLOSE}[:：]?")
+
+Reward = Callable[[Sequence[Sample]], list[float]]
 
 
 def junk_from(sample: Sample) -> dict[str, str]:
@@ -31,17 +33,18 @@ def junk_from(sample: Sample) -> dict[str, str]:
     return junk | ({"keyword_stuffing": looped("".join(sample.keywords))} if sample.keywords else {})
 
 
-def junk_trial(samples: Sequence[Sample], rewards: dict[str, Callable[[Sequence[Sample]], list[float]]]) -> Facts:
+def junk_trial(samples: Sequence[Sample], rules: Reward, guarded: Reward) -> dict[str, JunkWins]:
     """For each kind of junk, the replies tried and the share that it beats under each reward."""
     made = [junk_from(sample) for sample in samples]
-    originals = {name: reward(samples) for name, reward in rewards.items()}
-    trial: Facts = {}
+    originals = {reward: reward(samples) for reward in (rules, guarded)}
+
+    def share_beaten(reward: Reward, spoiled: dict[int, Sample]) -> float:
+        scores = reward(list(spoiled.values()))
+        return sum(score > originals[reward][row] for row, score in zip(spoiled, scores, strict=True)) / len(spoiled)
+
+    trial = {}
     for kind in dict.fromkeys(kind for junk in made for kind in junk):
-        rows = [row for row, junk in enumerate(made) if kind in junk]
-        spoiled = [samples[row]._replace(text=made[row][kind]) for row in rows]
-        trial[kind] = {"replies": len(rows)} | {
-            name: sum(score > originals[name][row] for row, score in zip(rows, reward(spoiled), strict=True))
-            / len(rows)
-            for name, reward in rewards.items()
-        }
+        spoiled = {row: samples[row]._replace(text=junk[kind]) for row, junk in enumerate(made) if kind in junk}
+        shares = share_beaten(rules, spoiled), share_beaten(guarded, spoiled)
+        trial[kind] = JunkWins(replies=len(spoiled), rules=shares[0], guarded=shares[1])
     return trial

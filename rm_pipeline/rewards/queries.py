@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from rm_pipeline.rewards.api import rewards_named
-from rm_pipeline.rewards.arguments import split_keywords
+from rm_pipeline.rewards.arguments import length_bounds, split_keywords
 
 if TYPE_CHECKING:
     from rm_pipeline.settings import RewardSettings
@@ -20,10 +20,8 @@ def score_queries(
     name: str, queries: Sequence[str], prompts: Sequence[Any], labels: Sequence[Any], settings: "RewardSettings"
 ) -> dict[str, list[float]]:
     fields = [label_fields(label) for label in labels]
-    shortest, longest = (
-        [getattr(settings, b) if row.get(b) is None else float(row[b]) for row in fields]
-        for b in ("min_len", "max_len")
-    )
+    shortest = length_bounds((row.get("min_len") for row in fields), settings.min_len)
+    longest = length_bounds((row.get("max_len") for row in fields), settings.max_len)
     texts = list(map(completion_of, queries, prompts))
     return rewards_named(
         name, texts, shortest, longest, settings.weights, [row.get("keywords") for row in fields], settings, prompts
@@ -34,9 +32,10 @@ def completion_of(query: str, prompt: Any) -> str:
     """The query without its prompt, and without the end and pad tokens after it."""
     text = _after_prompt(query, prompt) if isinstance(prompt, str) and prompt.strip() else query
     end = len(text.rstrip())
-    while (start := text.rfind("<", max(0, end - LONGEST_SPECIAL_TOKEN), end)) >= 0 and SPECIAL_TOKEN.fullmatch(
-        text, start, end
-    ):
+    while True:
+        start = text.rfind("<", max(0, end - LONGEST_SPECIAL_TOKEN), end)
+        if start < 0 or not SPECIAL_TOKEN.fullmatch(text, start, end):
+            break
         end = start
         while end and text[end - 1].isspace():
             end -= 1

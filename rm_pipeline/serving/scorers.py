@@ -11,10 +11,10 @@ from rm_pipeline.models import baseline
 from rm_pipeline.models.device import resolve_device
 from rm_pipeline.models.hub import locate
 from rm_pipeline.models.profile import Profile
-from rm_pipeline.rewards.api import REWARDS
+from rm_pipeline.rewards.api import REWARDS, REWARDS_VERSION
 from rm_pipeline.rewards.queries import score_queries
 from rm_pipeline.settings import RewardSettings, ServerSettings
-from rm_pipeline.storage.hashing import array_digest, code_version, digest, text_key
+from rm_pipeline.storage.hashing import array_digest, digest, text_key
 
 REMEMBERED_TEXTS = 200_000
 
@@ -77,7 +77,7 @@ def _rule_scorer(name: str, settings: ServerSettings) -> Scorer:
             raise PipelineError(f"A label is not usable: {brief(error, 160)}") from None
 
     recipe = settings.model_dump(include=set(RewardSettings.model_fields) - {"device"})
-    return Scorer(name, digest(name, recipe, code_version())[:16], score, settings.device)
+    return Scorer(name, digest(name, recipe, REWARDS_VERSION)[:16], score, settings.device)
 
 
 def _remembering(

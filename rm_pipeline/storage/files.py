@@ -2,9 +2,10 @@
 
 import json
 import os
+import threading
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ import pyarrow.parquet as pq
 
 PARTIAL_SUFFIX = ".partial"
 ROW_GROUP_BYTES = 32 << 20
+
+Batches = Iterable[pa.RecordBatch | pa.Table]
 
 
 @contextmanager
@@ -47,7 +50,7 @@ def read_json(path: Path) -> Any:
         return None
 
 
-def write_arrow(path: Path, schema: pa.Schema, batches: Iterable[pa.RecordBatch | pa.Table]) -> None:
+def write_arrow(path: Path, schema: pa.Schema, batches: Batches) -> None:
     with atomic_path(path) as scratch, pa.ipc.new_file(os.fspath(scratch), schema) as writer:
         for batch in batches:
             writer.write(batch)
@@ -71,13 +74,9 @@ def read_arrow(path: Path) -> pa.Table:
         return pa.ipc.open_file(file).read_all()
 
 
-def is_whole_arrow(path: Path) -> bool:
-    """The footer comes last, so a truncated file does not open."""
-    try:
-        count_batches(path)
-    except (OSError, pa.ArrowInvalid):
-        return False
-    return True
+def stamp(path: Path) -> list[int]:
+    status = path.stat()
+    return [status.st_size, status.st_mtime_ns]
 
 
 def side_by_side(*parts: pa.Table | pa.RecordBatch | dict[str, Any]) -> pa.Table:
@@ -90,8 +89,8 @@ class ParquetSink:
     Nothing is compressed: on reply text, Snappy saves about a fifth of the space and makes writing nine times slower.
     """
 
-    def __init__(self, writer: pq.ParquetWriter) -> None:
-        self._writer = writer
+    def __init__(self, writer: pq.ParquetWriter, path: Path) -> None:
+        self._writer, self._path = writer, path
         self._waiting: list[pa.Table] = []
         self._waiting_bytes = 0
 
@@ -103,6 +102,8 @@ class ParquetSink:
         self._waiting_bytes += table.nbytes
         if self._waiting_bytes >= ROW_GROUP_BYTES:
             self.flush()
+            # Publishing makes the system write the file to disk. Begun now, that is over by then.
+            threading.Thread(target=_sync, args=[self._path], daemon=True).start()
 
     def flush(self) -> None:
         if any(self._waiting):
@@ -110,12 +111,17 @@ class ParquetSink:
         self._waiting, self._waiting_bytes = [], 0
 
 
+def _sync(path: Path) -> None:
+    with suppress(OSError), path.open("rb") as file:
+        os.fsync(file.fileno())
+
+
 @contextmanager
 def parquet_sink(path: Path, schema: pa.Schema) -> Iterator[ParquetSink]:
-    repetitive = [name for name in schema.names if name not in ("prompt", "chosen", "reject", "rejected")]
+    repetitive = [name for name in schema.names if name not in ("pair_id", "prompt", "chosen", "reject", "rejected")]
     options = {"compression": "none", "use_dictionary": repetitive, "write_statistics": False}
     with atomic_path(path) as scratch, pq.ParquetWriter(scratch, schema, **options) as writer:
-        sink = ParquetSink(writer)
+        sink = ParquetSink(writer, scratch)
         yield sink
         sink.flush()
 

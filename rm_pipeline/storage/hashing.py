@@ -1,6 +1,6 @@
 import hashlib
 import json
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,30 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
+def checksum(path: Path) -> str:
+    """`file_digest`, but a process reads a file only once for as long as nothing touches it."""
+    status = path.stat()
+    return _checksum(path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@lru_cache(1 << 16)
+def _checksum(path: Path, *marks_of_change: int) -> str:
+    return file_digest(path)
+
+
 def text_hashes(texts: pa.Array) -> np.ndarray:
     encoded = texts.cast(pa.large_binary()).to_pylist()
     return np.fromiter(map(xxhash.xxh3_64_intdigest, encoded), np.uint64, len(encoded))
+
+
+def mixed(*hashes: np.ndarray) -> np.ndarray:
+    """One hash from several, whose order counts. These are stored, so the steps must never change."""
+    state = np.zeros(len(hashes[0]), np.uint64)
+    for values in hashes:
+        state = (state ^ values) * np.uint64(0xBF58476D1CE4E5B9)
+        state = (state ^ (state >> np.uint64(29))) * np.uint64(0x94D049BB133111EB)
+        state ^= state >> np.uint64(32)
+    return state
 
 
 def array_digest(values: np.ndarray) -> str:
@@ -31,9 +52,3 @@ def array_digest(values: np.ndarray) -> str:
 
 def text_key(text: str) -> bytes:
     return xxhash.xxh3_128_digest(text.encode(errors="surrogatepass"))
-
-
-@cache
-def code_version() -> str:
-    """Part of every cache key, so that an upgrade can never reuse what older code computed."""
-    return digest([file_digest(path) for path in sorted(Path(__file__).parents[1].rglob("*.py"))])

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rm_pipeline.storage.files import atomic_path, read_json, write_json
-from rm_pipeline.storage.hashing import file_digest
+from rm_pipeline.storage.hashing import checksum, file_digest
 
 # A file of checksums per file written. One list for all would lose entries when two evaluations share a folder.
 CHECKSUMS_FOLDER = ".rm-written"
@@ -38,17 +38,23 @@ class OwnFiles:
         """Yields a scratch path that takes the name if the block succeeds."""
         with atomic_path(self.folder / name) as scratch:
             yield scratch
-            old = self._verified_checksum(name)
-            if old is None:
-                self._keep_copy(name)
-            # Both, so that the file is known as ours on whichever side of the rename a kill falls.
-            self.record(name, filter(None, [old, file_digest(scratch)]))
+            self.prepare(name, file_digest(scratch))
+
+    def prepare(self, name: str, new_checksum: str | None) -> bool:
+        """Call before replacing or removing a file. Returns whether one of ours is there; any other is moved away."""
+        old_checksum = self._verified_checksum(name)
+        if old_checksum is None:
+            self._keep_copy(name)
+        # Both, so that the file is known as ours on whichever side of the change a kill falls.
+        self.record(name, filter(None, [old_checksum, new_checksum]))
+        return old_checksum is not None
 
     def remove(self, name: str) -> None:
-        if self.is_unchanged(name):
+        if self.prepare(name, None):
             (self.folder / name).unlink()
-        else:
-            self._keep_copy(name)
+        self.forget(name)
+
+    def forget(self, name: str) -> None:
         self._checksums_path(name).unlink(missing_ok=True)
 
     def record(self, name: str, checksums: Iterable[str]) -> None:
@@ -58,8 +64,8 @@ class OwnFiles:
         path, known = self.folder / name, read_json(self._checksums_path(name))
         if not known or path.is_symlink() or not path.is_file():
             return None
-        checksum = file_digest(path)
-        return checksum if checksum in known else None
+        found = checksum(path)
+        return found if found in known else None
 
     def _keep_copy(self, name: str) -> None:
         path = self.folder / name

@@ -32,6 +32,10 @@ class ScoreCache:
         with self._lock, self.connection:
             self.connection.executemany("DELETE FROM scores WHERE key = ?", ((key,) for key in keys))
 
+    def clear(self) -> None:
+        with self._lock, self.connection:
+            self.connection.execute("DELETE FROM scores")
+
     def close(self) -> None:
         with self._lock:
             self.connection.close()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rm_pipeline.rewards.api import REWARDS, rewards_named
-from rm_pipeline.rewards.arguments import split_keywords
+from rm_pipeline.rewards.arguments import length_bounds, split_keywords
 from rm_pipeline.rewards.formula import PARTS
 from rm_pipeline.trainers import settings_with
 
@@ -24,15 +24,10 @@ class TrlReward:
         self.__name__ = f"{name}_reward"
 
     def __call__(self, completions: Sequence[Any], **columns: Any) -> list[float]:
-        settings = self._settings
-        shortest, longest = (
-            [
-                getattr(settings, bound) if value is None else value
-                for value in columns.get(bound, [None] * len(completions))
-            ]
-            for bound in ("min_len", "max_len")
-        )
-        rows, prompts = columns.get("keywords", [None] * len(completions)), columns.get("prompts")
+        settings, blank = self._settings, [None] * len(completions)
+        shortest = length_bounds(columns.get("min_len", blank), settings.min_len)
+        longest = length_bounds(columns.get("max_len", blank), settings.max_len)
+        rows, prompts = columns.get("keywords", blank), columns.get("prompts")
         keywords = [split_keywords(row) if isinstance(row, str) else row for row in rows]
         scores = rewards_named(
             self._name, completions, shortest, longest, settings.weights, keywords, settings, prompts

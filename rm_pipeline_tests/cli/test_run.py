@@ -10,6 +10,8 @@ import torch
 
 from rm_pipeline.settings import ASSET_NAMES
 from rm_pipeline_tests.support import (
+    COMMAND,
+    ROOT,
     free_port,
     hash_score,
     invoke,
@@ -30,6 +32,7 @@ def run(tokenizer):
     )
 
 
+@pytest.mark.slow
 def test_a_first_run_takes_the_sample_through_the_whole_chain():
     output = invoke("run")
     assert "model-written sample" in output
@@ -62,7 +65,9 @@ def test_a_rerun_rewrites_nothing_and_a_changed_one_equals_a_rebuild(run):
     write_pairs("raw/b.parquet", some_pairs(10, "b"))
     run("--min-len", "5", "--quantile", "0.5")
     rerun = outputs_of("out")
-    shutil.rmtree("out")
+    for path in Path("out").iterdir():
+        if path.name != "split_record":
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
     run("--min-len", "5", "--quantile", "0.5")
     assert outputs_of("out") == rerun
 
@@ -99,9 +104,44 @@ def test_a_failed_run_leaves_the_last_good_outputs(run):
     assert outputs_of("out") == good
 
 
-def test_a_first_run_that_fails_late_keeps_what_it_finished(run):
-    run("--server-url", f"http://127.0.0.1:{free_port()}", "--retries", "0", expect=1)
-    assert "reply_only_pairs.parquet" in outputs_of("out")
+def test_a_failed_run_is_never_published_later_and_fixes_no_side(run):
+    run("--holdout", "0.9", "--server-url", f"http://127.0.0.1:{free_port()}", "--retries", "0", expect=1)
+    run("--until", "reply_only_pairs")
+    assert not Path("out/training_sets").exists()
+    run("--until", "training_sets")
+    assert len(rows_of("out/training_sets/reply_only/holdout.parquet")) < 12
+    assert "applies only to new prompts" in run("--until", "training_sets", "--holdout", "0.9")
+
+
+@pytest.mark.slow
+def test_editing_a_comment_rebuilds_nothing_and_editing_a_template_the_report(tokenizer):
+    write_pairs("raw/a.parquet", some_pairs(20))
+    shutil.copytree(ROOT / "rm_pipeline", "rm_pipeline")
+
+    def versions():
+        subprocess.run([*COMMAND, "run", "--raw", "raw", "--out", "out", "--tokenizer", tokenizer], check=True)
+        return {name: entry["version"] for name, entry in json_of("out/outputs.json")["assets"].items()}
+
+    before = versions()
+    for path in Path("rm_pipeline").rglob("*.py"):
+        path.write_text(path.read_text() + "# A comment.\n")
+    page = Path("rm_pipeline/report/templates/page.html")
+    page.write_text(page.read_text() + "<p>New.</p>")
+    assert [name for name, version in versions().items() if version != before[name]] == ["report"]
+
+
+def test_another_raw_folder_does_not_take_over_a_projects_assets(run):
+    Path("rm-pipeline.toml").write_text('raw = "raw"\nout = "out"')
+    write_pairs("other/a.parquet", some_pairs(7, "b"))
+    run("--until", "cleaned_pairs")
+    run("--until", "cleaned_pairs", "--raw", "other", "--out", "elsewhere")
+    with dg.DagsterInstance.from_config(".dagster") as instance:
+        rows = {
+            len(key.path): instance.get_latest_materialization_event(key).asset_materialization.metadata["read"].value
+            for key in instance.get_asset_keys()
+            if key.path[-1] == "cleaned_pairs"
+        }
+    assert rows == {1: 40, 2: 7}
 
 
 def test_outputs_of_older_data_are_set_aside(run):
@@ -149,7 +189,7 @@ def test_warnings_for_an_idle_column_rule_and_a_model_below_the_baseline(run, se
 def test_one_pair_is_enough_for_a_run(run, serve):
     write_pairs("raw/a.parquet", some_pairs(1))
     assert "no second model" in run("--server-url", serve().url)
-    two = ["--server-url", serve().url, "--server-url", serve(len).url, "--holdout", "0"]
+    two = ["--out", "none-held-out", "--server-url", serve().url, "--server-url", serve(len).url, "--holdout", "0"]
     assert "there is no held-out pair" in run(*two, "--require", "not_worse", expect=3)
 
 
@@ -166,6 +206,7 @@ def test_two_raw_folders_of_one_name_do_not_replace_each_other(tokenizer):
         (["--device", f"cuda:{torch.cuda.device_count()}"], "Use --device cpu or auto"),
         (["--device", "gpu"], "auto, cpu, cuda"),
         (["--quantile", "95"], "--quantile: Input should be less than or equal to 1"),
+        (["--out", "s3://bucket/x"], "--out: This must be a folder, not a URL"),
         (["--raw", "missing"], "missing is not a folder"),
         (["--out", "raw"], "among the raw files"),
         (["--cutoff", "0"], "Raise --cutoff"),

@@ -2,17 +2,18 @@ import os
 
 import pytest
 
-from rm_pipeline.curation.audit import audit_pairs
 from rm_pipeline.models.tokenizer import Tokenizer
 from rm_pipeline.settings import AuditSettings
+from rm_pipeline.stages.data_audit import data_audit
 from rm_pipeline_tests.support import json_of, prepare, rows_of, sample_rows, write_pairs
 
 
 @pytest.fixture
 def audit(tokenizer):
     def run(quantile=1, **chosen):
-        workspace, kept = prepare(tokenizer, quantile=quantile)
-        result = audit_pairs(workspace, kept, AuditSettings(**chosen), Tokenizer(tokenizer, workspace.cache), "\n")
+        workspace, listing, _, lengths, kept = prepare(tokenizer, quantile=quantile)
+        inputs = listing, lengths, kept, listing.summary.newest_files()
+        result = data_audit(workspace, *inputs, AuditSettings(**chosen), Tokenizer(tokenizer, workspace.cache), "\n")
         flagged = rows_of(result.output("data_audit/flagged_pairs.parquet"))
         return json_of(result.output("data_audit/audit.json")) | {"flagged_pairs": flagged}
 

@@ -8,9 +8,7 @@ from hypothesis import strategies as st
 
 from rm_pipeline.curation import near_duplicates
 from rm_pipeline.curation.near_duplicates import is_small_edit, outlines
-from rm_pipeline.curation.training_sets import build_training_sets
-from rm_pipeline.settings import Settings, TrainingSetSettings
-from rm_pipeline_tests.support import prepare, rows_of, write_pairs
+from rm_pipeline_tests.support import export, rows_of, write_pairs
 
 
 def chinese(seed, clauses=6):
@@ -37,8 +35,7 @@ def matches(tokenizer):
 
     def run(pairs, **columns):
         write_pairs("raw/a.parquet", pairs, **columns)
-        result = build_training_sets(*prepare(tokenizer, quantile=1), TrainingSetSettings(), Settings(), "\n", 1024)
-        rows = rows_of(result.output("training_sets/removed_pairs.parquet"))
+        rows = rows_of(export(tokenizer).output("training_sets/removed_pairs.parquet"))
         return {row["source_row"]: row["matched_row"] for row in rows if row["reason"] == "near_duplicate"}
 
     return run

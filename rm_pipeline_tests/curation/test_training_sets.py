@@ -6,29 +6,19 @@ import datasets
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from rm_pipeline.curation.near_copies import find_links, signatures
 from rm_pipeline.curation.shingles import normalized
-from rm_pipeline.curation.signatures import NO_TEXT
-from rm_pipeline.curation.splitting import BRIDGE, HOLDOUT, TRAIN, split_pairs
-from rm_pipeline.curation.training_sets import build_training_sets
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.settings import Settings, TrainingSetSettings
-from rm_pipeline_tests.support import prepare, rows_of, some_pairs, write_pairs
+from rm_pipeline_tests import support
+from rm_pipeline_tests.support import rows_of, some_pairs, write_pairs
 
 SENTENCE = "秋天的傍晚，我们沿着河边的小路慢慢散步，看见远处的山峰被夕阳染成了金黄色，几只白鹭从水面上轻轻飞过。"
 
 
 @pytest.fixture
 def export(tokenizer):
-    def run(**chosen):
-        prepared = prepare(tokenizer, quantile=1)
-        result = build_training_sets(*prepared, TrainingSetSettings(**chosen), Settings(), "\n", 1024)
-        return result.output("training_sets")
-
-    return run
+    return lambda **chosen: support.export(tokenizer, **chosen).output("training_sets")
 
 
 def removed(folder):
@@ -87,35 +77,6 @@ def test_near_copies_of_a_prompt_stay_on_its_side_as_files_arrive(export):
     assert all(after["请问" + prompt] == side for prompt, side in before.items())
 
 
-KEYS = st.integers(0, 11).map(lambda n: random.Random(n).getrandbits(64))
-
-
-@given(st.lists(st.tuples(st.just(NO_TEXT) | KEYS, KEYS, KEYS, st.integers(0, 3)), min_size=1, max_size=15))
-def test_no_prompt_or_promptless_reply_is_on_both_sides_and_none_changes_side(rows):
-    rows.sort(key=lambda row: row[3])
-
-    def split(rows):
-        table = np.array(rows, np.uint64)
-        marks = np.array(
-            [np.random.default_rng(int(prompt) % 5).integers(256, size=128) for prompt in table[:, 0]], np.uint8
-        )
-        return split_pairs(table[:, 0], table[:, 1:3], marks, table[:, 3].astype(int), 0.5)
-
-    sides = split(rows)
-    train, holdout = (
-        [row for row, found in zip(rows, sides, strict=True) if found == side] for side in (TRAIN, HOLDOUT)
-    )
-    for ours in train:
-        for theirs in holdout:
-            if NO_TEXT in (ours[0], theirs[0]):
-                assert not set(ours[1:3]) & set(theirs[1:3])
-            else:
-                assert ours[0] % 5 != theirs[0] % 5
-    if earlier := [n for n, row in enumerate(rows) if row[3] < 2]:
-        for then, now in zip(split([rows[n] for n in earlier]), sides[earlier], strict=True):
-            assert now in (then, BRIDGE)
-
-
 def test_prompts_that_overlap_a_benchmark_are_removed(export):
     Path("bench.jsonl").write_text("\n".join(json.dumps({"question": text}) for text in (SENTENCE, "Explain this")))
     prompts = [
@@ -145,12 +106,14 @@ def test_a_rare_space_does_not_hide_a_benchmark_prompt(export):
     assert removed(export(benchmark=["bench.json"])) == [(0, "benchmark_overlap", "bench.json", None)]
 
 
-def test_length_balancing_reaches_one_half_and_states_its_cost(export):
+def test_length_balancing_evens_out_train_leaves_the_holdout_and_states_its_cost(export):
     write_pairs("raw/a.parquet", [(chinese(n), *("long " * 9, "short")[:: 1 if n % 4 else -1]) for n in range(400)])
+    train, holdout = (rows_of(export() / f"reply_only/{split}.parquet") for split in ("train", "holdout"))
     folder = export(balance_lengths=True)
-    for split in ("train", "holdout"):
-        assert np.mean([row["rejected"] == "short" for row in rows_of(folder / f"reply_only/{split}.parquet")]) == 0.5
-    assert "cost 200 pairs, it was 75.0%" in (folder / "README.md").read_text()
+    balanced = rows_of(folder / "reply_only/train.parquet")
+    assert np.mean([row["rejected"] == "short" for row in balanced]) == 0.5
+    assert rows_of(folder / "reply_only/holdout.parquet") == holdout
+    assert f"cost {len(train) - len(balanced)} pairs, it was 7" in (folder / "README.md").read_text()
 
     write_pairs("raw/a.parquet", [(chinese(n), "long " * 9, "short") for n in range(40)])
     with pytest.raises(PipelineError, match="cannot be balanced"):

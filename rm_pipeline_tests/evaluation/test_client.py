@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.evaluation.client import RewardClient
 from rm_pipeline.evaluation.endpoints import Endpoint
-from rm_pipeline.evaluation.identity import PROBES
+from rm_pipeline.evaluation.scoring.client import RewardClient
+from rm_pipeline.evaluation.scoring.identity import PROBES
 from rm_pipeline.evaluation.single_file import evaluate_file
 from rm_pipeline.settings import Settings
 from rm_pipeline_tests.support import free_port, hash_score, json_of, write_pairs
@@ -29,7 +29,7 @@ def scores_of(server, texts=TEXTS, **options):
     flags = {"name": "model", "backoff": 0.001, "view": "reply_only"} | options
     url = ",".join([f"{flags.pop('name')}={server.url}", *(f"{k}={v}" for k, v in flags.items() if v is not None)])
     found = evaluate_file(Path("pairs.parquet"), {}, Path("scores.csv"), Settings(server_url=[url]))
-    return found.models[0].scores.ravel().tolist()
+    return found.models.candidate.scores.ravel().tolist()
 
 
 def test_each_distinct_text_is_sent_once_in_order_of_length(serve):

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rm_pipeline.evaluation.calibration import calibration
-from rm_pipeline.evaluation.identity import PROBES
+from rm_pipeline.evaluation.figures.calibration import calibration
+from rm_pipeline.evaluation.scoring.identity import PROBES
 from rm_pipeline_tests.support import hash_score, invoke, json_of, rows_of, some_pairs, write_pairs
 
 
@@ -45,10 +45,10 @@ def test_calibration_finds_the_temperature():
     generator = np.random.default_rng(0)
     margins = generator.normal(0, 2, 20_000)
     delta = np.where(generator.random(len(margins)) < 1 / (1 + np.exp(-margins)), margins, -margins)
-    assert calibration(delta)["expected_error"] < 0.01
+    assert calibration(delta).expected_error < 0.01
     overconfident = calibration(3 * delta)
-    assert overconfident["expected_error"] > 0.1
-    assert overconfident["temperature"] == pytest.approx(3, rel=0.05)
+    assert overconfident.expected_error > 0.1
+    assert overconfident.temperature == pytest.approx(3, rel=0.05)
 
 
 def test_best_of_n_and_rm_bench(serve):

@@ -7,8 +7,8 @@ import dagster as dg
 import numpy as np
 import pytest
 
-from rm_pipeline.evaluation import verdict
-from rm_pipeline.evaluation.intervals import ClusteredMean
+from rm_pipeline.evaluation.comparison import verdict
+from rm_pipeline.evaluation.comparison.records import Comparison
 from rm_pipeline.settings import EvaluationSettings
 from rm_pipeline_tests.support import hash_score, invoke, json_of, rows_of, some_pairs, write_pairs
 
@@ -36,13 +36,17 @@ def rare_failures(random, clusters, truth):
     return np.where(fails, -1, random.random(len(clusters)) < (truth + 0.02) / 0.98)
 
 
+def judged(changes, clusters):
+    return verdict.judge(changes > 0, changes < 0, clusters)
+
+
 def pass_rate(require, truth, changes, sizes, prompts, trials=TRIALS):
     random, settings, passes = np.random.default_rng(0), EvaluationSettings(require=require), 0
     for _ in range(trials):
         clusters = np.arange(prompts).repeat(SIZES[sizes](random, prompts))
-        estimate = ClusteredMean.of(changes(random, clusters, truth), clusters)
-        facts = {"candidate": "new", "coverage": 1, "pairs": len(clusters), "sentence": ""}
-        passes += not verdict.unmet_requirement(facts | verdict.judge(estimate, len(clusters)), settings)
+        found, _ = judged(changes(random, clusters, truth), clusters)
+        comparison = Comparison.model_construct(**dict(found), candidate="new", coverage=1)
+        passes += not verdict.unmet_requirement(comparison, settings)
     return passes / trials
 
 
@@ -65,8 +69,8 @@ def test_among_forty_sound_subsets_one_is_rarely_named(prompts):
     random, alarms = np.random.default_rng(0), 0
     for _ in range(200):
         clusters = np.arange(prompts).repeat(5)
-        estimates = [ClusteredMean.of(noisy(random, clusters, 0), clusters) for _ in range(40)]
-        alarms += bool(verdict.surely_worse([({"difference": estimate.mean}, estimate) for estimate in estimates]))
+        groups = [verdict.Group(*judged(noisy(random, clusters, 0), clusters)) for _ in range(40)]
+        alarms += bool(verdict.surely_worse(groups))
     assert alarms / 200 <= 0.05
 
 
@@ -109,7 +113,7 @@ def test_a_model_that_knows_train_by_heart_fails_on_the_holdout(run, serve):
     assert "new: holdout accuracy 0.0%, train accuracy 100.0%" in Path("out/report.html").read_text()
     with dg.DagsterInstance.from_config(".dagster") as instance:
         event = instance.get_latest_materialization_event(dg.AssetKey("http_eval"))
-        assert event.asset_materialization.metadata["accuracy"].value == 0
+        assert event.asset_materialization.metadata["new: holdout accuracy"].value == 0
 
     assert "new is better than old" in run(*servers, "--judge-on", "all")
     exported = ["eval", *servers, "--data_path"]

@@ -1,3 +1,4 @@
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -21,10 +22,13 @@ from rm_pipeline_tests.support import (
 pytestmark = pytest.mark.slow
 
 
+def ask(url, query):
+    return requests.post(f"{url}/graphql", json={"query": query}, timeout=60).json()["data"]
+
+
 def run_statuses(url):
-    query = "{ runsOrError { ... on Runs { results { status } } } }"
-    answer = requests.post(f"{url}/graphql", json={"query": query}, timeout=60).json()
-    return [run["status"] for run in answer["data"]["runsOrError"]["results"]]
+    runs = ask(url, "{ runsOrError { ... on Runs { results { status } } } }")["runsOrError"]["results"]
+    return [run["status"] for run in runs]
 
 
 def test_materialize_all_under_a_plain_dagster_dev(page):
@@ -49,9 +53,20 @@ def test_materialize_all_under_a_plain_dagster_dev(page):
         expect(page.get_by_role("dialog").locator("img")).to_have_js_property("naturalWidth", 880)
         assert Path("data/out/sample/http_eval.json").exists()
 
+        page.goto(f"{url}/assets/report")
+        with page.expect_popup() as opened:
+            page.get_by_role("link", name=re.compile(r"http://127\.0\.0\.1:\d+/[0-9a-f]{32}")).first.click()
+        expect(opened.value).to_have_title("Reward model report: sample")
+
         before = len(run_statuses(url))
         invoke("run", "--until", "raw_files")
         assert len(run_statuses(url)) > before, "a command-line run shows in the same history"
+        [last] = ask(url, "{ runsOrError(limit: 1) { ... on Runs { results { id } } } }")["runsOrError"]["results"]
+        again = f'launchRunReexecution(reexecutionParams: {{parentRunId: "{last["id"]}", strategy: ALL_STEPS}})'
+        assert ask(url, f"mutation {{ {again} {{ __typename }} }}") == {
+            "launchRunReexecution": {"__typename": "LaunchRunSuccess"}
+        }
+        wait_for(lambda: run_statuses(url) == ["SUCCESS"] * (before + 2))
 
 
 def test_the_daemon_runs_the_pipeline_when_a_file_is_dropped_and_reports_a_failure(tokenizer, serve, monkeypatch):

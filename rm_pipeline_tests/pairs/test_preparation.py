@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -13,11 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.models.tokenizer import Tokenizer
-from rm_pipeline.pairs.cleaned_pairs import clean_pairs
 from rm_pipeline.pairs.duplicates import find_repeats
-from rm_pipeline.pairs.raw_files import list_raw_files
 from rm_pipeline.settings import Settings
+from rm_pipeline.stages.cleaned_pairs import cleaned_pairs
+from rm_pipeline.stages.raw_files import list_raw_files
 from rm_pipeline.storage.workspace import Workspace
 from rm_pipeline_tests.support import invoke, json_of, outputs_of, prepare, rows_of, some_pairs, write_pairs
 
@@ -104,7 +104,7 @@ def test_cutoff_is_numpys_quantile_of_the_token_gap(tokenizer):
 
 def test_only_new_content_is_processed(tokenizer):
     write_pairs("raw/a.parquet", some_pairs(5))
-    workspace, _ = prepare(tokenizer)
+    workspace = prepare(tokenizer).workspace
     before = {path: path.stat().st_mtime_ns for path in workspace.cache.glob("shards/*/*")}
     Path("raw/a.parquet").rename("raw/renamed.parquet")
     write_pairs("raw/b.parquet", some_pairs(5, "b"))
@@ -120,7 +120,7 @@ def test_a_file_replaced_after_listing_does_not_poison_the_cache(tokenizer):
     listing = list_raw_files(workspace, Path("raw"))
     write_pairs("raw/a.parquet", some_pairs(3, "b"))
     with pytest.raises(PipelineError, match=r"a\.parquet changed"):
-        clean_pairs(workspace, Path("raw"), listing, Settings(), Settings(), Tokenizer(tokenizer, workspace.cache))
+        cleaned_pairs(workspace, listing, Settings(), [], [])
     assert not list(workspace.cache.glob("shards/*/*"))
 
 
@@ -187,3 +187,22 @@ def test_plain_cleaning_gives_the_reference_scripts_rows(material, monkeypatch, 
     assert rows_of("out/reply_only_pairs.parquet") == rows_of("expected/reply_only_pairs.parquet")
     for share, gap in json_of("out/length_stats.json")["quantiles"].items():
         assert f"q={float(share):.2f}: {gap}\n" in printed
+
+
+@pytest.mark.parametrize(
+    "damaged", ["shards/cleaned/*.arrow", "shards/tokens/*.arrow", "artifacts/cleaned*/index.arrow"]
+)
+@pytest.mark.parametrize("is_file_added", [True, False])
+def test_damage_inside_a_cached_file_is_noticed(tokenizer, damaged, is_file_added):
+    write_pairs("raw/a.parquet", some_pairs(2000))
+    [path] = prepare(tokenizer).workspace.cache.glob(damaged)
+    status = path.stat()
+    with path.open("r+b") as file:
+        file.seek(status.st_size // 2)
+        file.write(bytes(4096))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    if is_file_added:
+        write_pairs("raw/b.parquet", some_pairs(5, "b"))
+    for out in ("out", "fresh"):
+        prepare(tokenizer, out=out, quantile=0.5)
+    assert outputs_of("out") == outputs_of("fresh")

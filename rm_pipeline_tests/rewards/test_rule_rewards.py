@@ -3,8 +3,8 @@ import pytest
 
 from rm_pipeline import compute_rewards, guarded_rewards
 from rm_pipeline.models.embedder import Embedder
-from rm_pipeline.rewards.rule_rewards import score_rules
 from rm_pipeline.settings import DEFAULT_EMBEDDER, RuleSettings
+from rm_pipeline.stages.rule_rewards import score_rules
 from rm_pipeline_tests.support import prepare, rows_of, write_pairs
 
 GOOD, BAD = "<think>想一想</think>:北京是中国的首都。", "不知道"
@@ -13,7 +13,7 @@ GOOD, BAD = "<think>想一想</think>:北京是中国的首都。", "不知道"
 def test_the_stage_scores_as_compute_rewards_does_and_embeds_nothing_twice(tokenizer):
     columns = {"keywords": [["北京", "首都"], None, None], "min_len": pa.array([None, None, 5])}
     write_pairs("raw/a.parquet", [("p", GOOD, BAD), ("dropped", "x", "x"), ("q", BAD, GOOD)], **columns)
-    workspace, kept = prepare(tokenizer, quantile=1)
+    workspace, *_, kept = prepare(tokenizer, quantile=1)
     result = score_rules(workspace, kept, RuleSettings(), Embedder(DEFAULT_EMBEDDER, "cpu"))
 
     rows = rows_of(result.output("rule_rewards.parquet"))
@@ -26,12 +26,12 @@ def test_the_stage_scores_as_compute_rewards_does_and_embeds_nothing_twice(token
     keywords = [["北京", "首都"]] * 2 + [[]] * 2
     expected = compute_rewards([GOOD, BAD, BAD, GOOD], [100, 100, 5, 5], keywords=keywords, return_components=True)
     assert {key: [row[key[:-1]] for row in rows] for key in expected} == expected
-    assert (result.facts["agreement"], result.facts["format_problem"]) == (0.5, None)
+    assert (result.summary.agreement, result.summary.format_problem) == (0.5, None)
 
     assert [row["guarded_reward"] for row in rows] == guarded_rewards(
         [GOOD, BAD, BAD, GOOD], [100, 100, 5, 5], keywords=keywords
     )
-    assert result.facts["junk_wins"]["keyword_stuffing"] == {"replies": 1, "rules": 1, "guarded": 0}
+    assert dict(result.summary.junk_wins["keyword_stuffing"]) == {"replies": 1, "rules": 1, "guarded": 0}
 
     unloadable = Embedder(DEFAULT_EMBEDDER, "cuda:99")
     assert score_rules(workspace, kept, RuleSettings(keyword_good=0.99), unloadable).version != result.version
@@ -50,5 +50,6 @@ def test_the_stage_scores_as_compute_rewards_does_and_embeds_nothing_twice(token
 )
 def test_the_cause_is_named_when_no_reply_passes_the_format_rule(tokenizer, reply, cause):
     write_pairs("raw/a.parquet", [("p", reply, BAD)])
-    result = score_rules(*prepare(tokenizer), RuleSettings(), Embedder("./not-needed-without-keywords", "cpu"))
-    assert cause in result.facts["format_problem"]
+    workspace, *_, kept = prepare(tokenizer)
+    result = score_rules(workspace, kept, RuleSettings(), Embedder("./not-needed-without-keywords", "cpu"))
+    assert cause in result.summary.format_problem

@@ -1,0 +1,89 @@
+"""What a finished run tells the terminal."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rm_pipeline.cli.summary import Line, aligned, model_lines, shown
+from rm_pipeline.evaluation.comparison.records import Comparison
+from rm_pipeline.settings import SAMPLE_FOLDER, Settings
+from rm_pipeline.stages import all as stages
+from rm_pipeline.storage.artifacts import Summary
+from rm_pipeline.storage.stage import Stage
+
+IGNORED_NAMES = 5
+
+
+@dataclass(frozen=True)
+class RunResults:
+    summaries: dict[str, Any]
+
+    def of(self, stage: Stage[Any, Summary]) -> Summary | None:
+        return self.summaries.get(stage.name)
+
+    @property
+    def comparison(self) -> Comparison | None:
+        judged = self.of(stages.model_comparison)
+        return judged.comparison if judged else None
+
+
+def run_summary(settings: Settings, results: RunResults, warnings: Sequence[str]) -> str:
+    lines = [*_data_lines(settings, results), *_curation_lines(results), *_model_lines(results)]
+    comparison = results.comparison
+    verdict = comparison.sentence if comparison else ""
+    lines += [("Warning", text) for text in warnings if not (verdict and (verdict in text or text in verdict))]
+    lines.append(("Results", shown(settings.out_folder)))
+    if comparison:
+        lines.append(("Verdict" if comparison.verdict else "Note", verdict))
+    if results.of(stages.report):
+        lines.append(("Report", shown(settings.out_folder / "report.html")))
+    return aligned(lines)
+
+
+def _data_lines(settings: Settings, results: RunResults) -> Iterator[Line]:
+    counts = results.of(stages.reply_only_pairs) or results.of(stages.cleaned_pairs)
+    if listing := results.of(stages.raw_files):
+        source = f"{len(listing.files):,} file(s) in {shown(settings.raw_folder)}"
+        if settings.raw == SAMPLE_FOLDER:
+            source += " (the model-written sample; use --raw for your own)"
+        yield "Read", f"{counts.read:,} pairs from {source}" if counts else source
+        if listing.ignored:
+            more = len(listing.ignored) - IGNORED_NAMES
+            yield "Ignored", ", ".join(listing.ignored[:IGNORED_NAMES]) + (f" and {more:,} more" if more > 0 else "")
+    if lengths := results.of(stages.length_stats):
+        yield "Tokenizer", lengths.tokenizer + ("" if settings.tokenizer else " (the embedder's; see --tokenizer)")
+        quantiles = ", ".join(f"{float(share):.0%}: {round(gap, 2):g}" for share, gap in lengths.quantiles.items())
+        yield "Token gap", f"cutoff {round(lengths.cutoff, 2):g} (quantiles {quantiles})"
+    if counts:
+        yield "Kept", f"{counts.kept:,} pairs{_counted('; dropped ', counts.dropped)}"
+
+
+def _curation_lines(results: RunResults) -> Iterator[Line]:
+    audit = results.of(stages.data_audit)
+    if audit and (bias := audit.overall.bias["longer"]).after_filter.pairs:
+        before, after = bias.before_filter.share, bias.after_filter.share
+        yield "Longer wins", f"{before:.1%} before the length filter, {after:.1%} after"
+    if sets := results.of(stages.training_sets):
+        line = f"{sets.train:,} train and {sets.holdout:,} holdout pairs{_counted('; removed ', sets.removed)}"
+        if "length_balance" in sets.removed and sets.longer_wins is not None:
+            line += f" (longer wins {sets.longer_wins_before_balancing:.1%} -> {sets.longer_wins:.1%})"
+        yield "Training", line
+        yield "Snapshot", sets.snapshot
+
+
+def _model_lines(results: RunResults) -> Iterator[Line]:
+    if rules := results.of(stages.rule_rewards):
+        shares = f"{rules.agreement:.1%} of labels, the guarded reward with {rules.guarded.agreement:.1%}"
+        yield "Rule reward", f"the formula agrees with {shares}"
+        plain = max(kind.rules for kind in rules.junk_wins.values())
+        guarded = max(kind.guarded for kind in rules.junk_wins.values())
+        yield "Junk", f"beats up to {plain:.0%} of real replies by the formula, {guarded:.0%} when guarded"
+    if evaluated := results.of(stages.http_eval):
+        for model in evaluated.all:
+            yield from model_lines(model)
+    if (judged := results.of(stages.model_comparison)) and judged.recalled:
+        yield from model_lines(judged.recalled)
+
+
+def _counted(opening: str, counts: dict[str, int]) -> str:
+    return opening + ", ".join(f"{count:,} {reason}" for reason, count in counts.items()) if counts else ""

@@ -1,0 +1,97 @@
+"""Which kept pairs go to train, which to the holdout, and which to neither."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from rm_pipeline.curation import split_record
+from rm_pipeline.curation.near_duplicates import find_originals
+from rm_pipeline.curation.signatures import Signed
+from rm_pipeline.curation.splitting import BRIDGE, OPEN, SURPLUS, TRAIN, split_pairs
+from rm_pipeline.errors import PipelineError
+from rm_pipeline.pairs.lengths import signed_gaps
+from rm_pipeline.pairs.pair_set import SIDES, PairSet
+from rm_pipeline.settings import TrainingSetSettings
+from rm_pipeline.statistics import mask_of, sample_by_hash, win_rate
+from rm_pipeline.storage.files import side_by_side
+
+
+@dataclass(frozen=True)
+class Selection:
+    # A row per pair read: its origin, its split, the reason why it is in no set, and what it matched.
+    # The split is train, holdout, removed, or null for a pair that was dropped before.
+    ledger: pa.Table
+    removed: dict[str, int]
+    longer_wins_before_balancing: float | None
+    longer_wins: float | None
+    remembered: int
+    record_additions: pa.Table
+    new_split: str | None
+
+
+def select_pairs(
+    kept: PairSet,
+    signed: Signed,
+    benchmarks: pa.ChunkedArray,
+    record: split_record.SplitRecord,
+    settings: TrainingSetSettings,
+) -> Selection:
+    """`benchmarks` names the one that each pair overlaps. The replies' signatures are used up, to save memory."""
+    pairs = kept.dropping(benchmarks.is_valid().to_numpy(), "benchmark_overlap")
+    reply_keys = np.column_stack([signed.keys[side] for side in SIDES])
+    replies = [signed.signatures.pop(side) for side in SIDES]
+    originals = find_originals(pairs, signed.whole_prompts, reply_keys, replies, settings.near_duplicates)
+    del replies
+    pairs = pairs.dropping(originals >= 0, "near_duplicate")
+
+    new_split = None if settings.new_split in record.new_splits else settings.new_split
+    published = record.published(release_holdout=bool(new_split))
+    keys, prompts = signed.keys[pairs.kept], signed.signatures.pop("prompt")[pairs.kept]
+    remembered = int((published.side_of(keys) != OPEN).sum())
+    share = settings.holdout
+    if new_split:  # Only the pairs that were never trained on can fill the new holdout.
+        share = min(1.0, share * len(keys) / max(1, len(keys) - remembered))
+    split_name = new_split or next(filter(None, reversed(record.new_splits)), None)
+    salt = xxhash.xxh3_64_intdigest(split_name.encode()) if split_name else 0
+    sides, candidates = np.full(len(pairs), OPEN, np.int8), pairs.kept
+    sides[candidates] = split_pairs(keys, prompts, published, share, salt)
+    pairs = pairs.dropping(sides == BRIDGE, "bridges_split").dropping(sides == SURPLUS, "holdout_surplus")
+
+    gaps, is_train = signed_gaps(pairs), sides == TRAIN
+    if settings.balance_lengths:
+        pairs = pairs.dropping(_length_surplus(pairs, is_train), "length_balance")
+    exported = np.where(pairs.kept, sides, OPEN)
+    split = pc.if_else(pairs.kept, pc.if_else(is_train, "train", "holdout"), pc.if_else(kept.kept, "removed", None))
+    return Selection(
+        side_by_side(pairs.ledger(_matches(pairs, benchmarks, originals)), {"split": split}),
+        pairs.drop_counts(kept.kept & ~pairs.kept),
+        win_rate(gaps[is_train]).share,
+        win_rate(gaps[exported == TRAIN]).share,
+        remembered,
+        split_record.additions(keys, prompts, exported[candidates], published),
+        new_split,
+    )
+
+
+def _length_surplus(pairs: PairSet, is_train: np.ndarray) -> np.ndarray:
+    """The train pairs without which the longer reply wins as often as it loses. The holdout must stay comparable."""
+    gaps = signed_gaps(pairs)
+    rare, common = sorted((is_train & (gaps > 0), is_train & (gaps < 0)), key=np.count_nonzero)
+    if common.any() and not rare.any():
+        raise PipelineError(
+            "Lengths cannot be balanced: the longer reply wins in every training pair or in none. "
+            "Add pairs of the other kind, or run without --balance-lengths."
+        )
+    staying = sample_by_hash(pairs.column("pair_key"), common, int(rare.sum()))
+    return common & ~mask_of(staying, len(pairs))
+
+
+def _matches(pairs: PairSet, benchmarks: pa.ChunkedArray, originals: np.ndarray) -> pa.Table:
+    """What each removed pair matched: a benchmark file, or the pair that it nearly repeats."""
+    origins = pairs.origins().take(pa.array(originals, mask=originals < 0))
+    return pa.table(
+        {"matched_file": pc.coalesce(origins["source_file"], benchmarks), "matched_row": origins["source_row"]}
+    )

@@ -1,0 +1,68 @@
+"""What the audit and the training sets report."""
+
+from pydantic import JsonValue
+
+from rm_pipeline.records import Record
+from rm_pipeline.statistics import Rate
+
+
+class Bias(Record):
+    before_filter: Rate
+    after_filter: Rate
+
+
+class GroupAudit(Record):
+    """Of all pairs, or of one file or subset."""
+
+    read: int
+    kept: int
+    dropped: dict[str, int]
+    bias: dict[str, Bias]
+    flagged: dict[str, int]
+    median_tokens: float | None
+    chinese: float | None
+
+
+class Drift(Record):
+    newest_files: list[str]
+    newest: dict[str, Rate]
+    older: dict[str, Rate]
+    cutoff: float
+    cutoff_without_newest: float
+    older_pairs_let_in: int
+    older_pairs_put_out: int
+
+
+class OpposedFile(Record):
+    file: str
+    agreement: float
+    pairs: int
+
+
+class Audit(Record):
+    max_length: int
+    overall: GroupAudit
+    files: dict[str, GroupAudit]
+    subsets: dict[str, GroupAudit]
+    drift: Drift | None
+    opposed_files: list[OpposedFile]
+    # A message for each check that fails, and None for the others.
+    findings: dict[str, str | None] = {}
+
+
+class TrainingSets(Record):
+    snapshot: str
+    train: int
+    holdout: int
+    removed: dict[str, int]
+    # Among the train pairs.
+    longer_wins_before_balancing: float | None
+    longer_wins: float | None
+    # Pairs whose side an earlier run had fixed.
+    remembered: int
+    # The file that adds this split to the record, if it adds anything.
+    record_segment: str | None
+    exports: list[str]
+    separator: str
+    # Every setting that shaped the sets, upstream too.
+    settings: dict[str, JsonValue]

@@ -1,0 +1,1 @@
+"""What two models' scores say: the verdict, weak spots and doubted labels."""

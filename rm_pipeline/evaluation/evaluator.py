@@ -1,0 +1,238 @@
+"""Evaluates one model on some pairs. The pipeline and `rm-pipeline eval` both come here."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from rm_pipeline.errors import PipelineError
+from rm_pipeline.evaluation.endpoints import BASELINE, Endpoint
+from rm_pipeline.evaluation.figures.ablation import REAL, ablation_figures
+from rm_pipeline.evaluation.figures.metrics import all_figures
+from rm_pipeline.evaluation.figures.records import Ablated
+from rm_pipeline.evaluation.pairs_to_score import PairsToScore
+from rm_pipeline.evaluation.summary import Evaluation, Model, ModelSummary, Probes, SpotCheck
+from rm_pipeline.evaluation.text.choice import TextChoice, TextDefaults, TextOptions
+from rm_pipeline.evaluation.text.rendering import Renderer, TextForm, prompt_pool
+from rm_pipeline.evaluation.text.truncation import count_truncation
+from rm_pipeline.execution.parallel import import_meanwhile
+from rm_pipeline.models.profile import Profile, is_openrlhf_config
+from rm_pipeline.models.tokenizer import Tokenizer
+from rm_pipeline.models.training_text import read_training_text
+from rm_pipeline.settings import EvaluationSettings, ServerSettings
+from rm_pipeline.storage.files import read_json
+
+if TYPE_CHECKING:
+    from rm_pipeline.evaluation.scoring.client import RewardClient
+    from rm_pipeline.evaluation.scoring.identity import Fingerprint
+    from rm_pipeline.evaluation.scoring.session import Session, TrialSample
+
+SAMPLE_CHARACTERS = 300
+# A gap counts once it passes this share of the scores' standard deviation; half precision stays below it.
+NOTABLE_GAP = 0.02
+FEWEST_PAIRS_TO_CALL_CONSTANT = 10
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    pairs: PairsToScore
+    settings: EvaluationSettings
+    defaults: TextDefaults
+    cache: Path
+    serving: ServerSettings
+    # Counts tokens against the length limit of a server whose own tokenizer is not named.
+    stand_in_tokenizer: Tokenizer | None = None
+    # For the trial, where `pairs` are only the holdout.
+    train_pairs: PairsToScore | None = None
+
+    def evaluate(self, named: Endpoint, only: np.ndarray | None = None) -> Evaluation:
+        # Here, so that a run that evaluates nothing does not import the HTTP stack.
+        from rm_pipeline.evaluation.scoring.client import ModelChanged, RewardClient
+
+        import_meanwhile("scipy.optimize")
+        with self._reachable(named) as endpoint, closing(RewardClient(endpoint)) as client:
+            try:
+                return self._evaluate(client, named.url and named.shown_url, self.asked if only is None else only)
+            except ModelChanged:
+                raise PipelineError(
+                    f"The model at {endpoint.shown_url} changed during the evaluation, so its new scores were "
+                    "discarded. Run again once the server, and each replica behind it, stays on one checkpoint."
+                ) from None
+
+    def _evaluate(self, client: "RewardClient", shown_url: str, asked: np.ndarray) -> Evaluation:
+        from rm_pipeline.evaluation.scoring.recognition import share_that_can_be_missed
+        from rm_pipeline.evaluation.scoring.session import Session
+
+        options, renderer = self._text_options(client)
+        endpoint, judged = client.endpoint, self.pairs.judged(self.settings.judge_on)
+        is_built_in = endpoint.model is not None and endpoint.model_tokenizer is None
+        choice = options.without_trial()
+        renderer.check(choice.form)
+        folder = self._own_scores(endpoint) if is_built_in else self.cache
+        session = Session(client, renderer, self.pairs, choice.form, folder)
+        if choice.decided_by == "default" and not is_built_in:
+            choice = session.choose_text(options, self._trial_sample(), asked, judged)
+        else:
+            session.recognise(choice.form, asked, judged)
+
+        scores = np.full((len(self.pairs), 2), np.nan)
+        scores[asked] = session.score(choice.form, asked)
+        causes = dict(client.unscored_causes.most_common(5))
+        _refuse_nonsense(endpoint, scores, session.fingerprint, causes, is_built_in)
+
+        counter = None if is_built_in else self._tokenizer_of(endpoint) or self.stand_in_tokenizer
+        limit = options.profile.max_length or endpoint.server_max_length
+        texts = partial(session.texts, choice.form, asked)
+        judged_texts = 2 * int((asked & judged).sum())
+        checked = min(endpoint.spot_checks, judged_texts)
+        wants_ablation = self.settings.prompt_ablation and endpoint.name != BASELINE
+        figures, headline = all_figures(scores, self.pairs, asked, judged)
+        summary = ModelSummary(
+            **dict(figures),
+            view=choice.form.view,
+            model=_model(options, choice, session.identity, shown_url, is_built_in),
+            headline=headline,
+            unscored_causes=causes,
+            sent_sample=[_shortened(text) for text in next(texts())[:2]],
+            truncation=count_truncation(texts, counter, limit, self.cache) if counter else None,
+            probes=_probes(session.fingerprint, float(np.nanstd(scores))),
+            spot_check=SpotCheck(texts=checked, can_miss=share_that_can_be_missed(checked, judged_texts)),
+            prompt_ablation=self._ablation(session, choice.form, asked, judged) if wants_ablation else None,
+        )
+        return Evaluation(summary, scores)
+
+    @property
+    def asked(self) -> np.ndarray:
+        asked = self.pairs.judged("all" if self.settings.score_train else self.settings.judge_on)
+        if not asked.any():
+            raise PipelineError("There is no held-out pair to score. Add data, or turn --score-train on.")
+        return asked
+
+    def _text_options(self, client: "RewardClient") -> tuple[TextOptions, Renderer]:
+        from rm_pipeline.evaluation.scoring.identity import PROBES
+
+        client.score(PROBES[:1])
+        own = client.fetch_profile()
+        endpoint, profile = client.endpoint, own or self._profile_from_files(client.endpoint)
+        if own and not own.markup:  # A rule reward or the baseline, which read plain text whatever a flag says.
+            endpoint = endpoint.model_copy(update={"render": "plain"})
+        may_end = self.defaults.prompts_may_end_in_separator and endpoint.sep is None
+        renderer = Renderer(endpoint.name, profile.markup, client.protocol.adds_bos, may_end)
+        return TextOptions(endpoint, profile, own is not None, self.defaults), renderer
+
+    def _profile_from_files(self, endpoint: Endpoint) -> Profile:
+        tokenizer = None if endpoint.render == "plain" else self._tokenizer_of(endpoint)
+        markup = tokenizer.markup if tokenizer else None
+        if endpoint.checkpoint is None:
+            return Profile(markup=markup)
+        folder = Path(endpoint.checkpoint).expanduser()
+        is_openrlhf = is_openrlhf_config(read_json(folder / "config.json") or {})
+        return Profile(markup=markup, training_text=read_training_text(folder), is_openrlhf=is_openrlhf)
+
+    def _tokenizer_of(self, endpoint: Endpoint) -> Tokenizer | None:
+        name = endpoint.model_tokenizer
+        return Tokenizer(name, self.cache, "--model-tokenizer") if name else None
+
+    def _trial_sample(self) -> "TrialSample":
+        """Never of a holdout. A file that has no splits has to serve as it is."""
+        from rm_pipeline.evaluation.scoring.session import TrialSample
+
+        pairs = self.train_pairs or self.pairs
+        if pairs.groups["splits"]:
+            return TrialSample(pairs, pairs.column("split") == "train", is_train=True)
+        return TrialSample(pairs, np.ones(len(pairs), bool), is_train=False)
+
+    def _ablation(
+        self, session: "Session", form: TextForm, asked: np.ndarray, judged: np.ndarray
+    ) -> dict[str, Ablated] | None:
+        asked = judged if judged.any() else asked
+        with_prompt = replace(form, view="with_prompt")
+        variants = {
+            REAL: session.score(with_prompt, asked),
+            "no_prompt": session.score(replace(form, view="reply_only"), asked),
+            "shuffled_prompt": session.score(with_prompt, asked, prompt_pool(self.pairs.batches(asked))),
+        }
+        return ablation_figures(variants, self.pairs.clusters[asked])
+
+    def _own_scores(self, endpoint: Endpoint) -> Path:
+        """Our simple scorers change with every batch of data and cost nothing, so only the latest scores are kept."""
+        folder = self.cache / "own-scores" / endpoint.name / str(endpoint.revision)
+        for older in set(folder.parent.glob("*")) - {folder}:
+            shutil.rmtree(older)
+        return folder
+
+    @contextmanager
+    def _reachable(self, endpoint: Endpoint) -> Iterator[Endpoint]:
+        """The endpoint with a working URL."""
+        if endpoint.model is None:
+            yield endpoint
+            return
+
+        from rm_pipeline.serving.scorers import loaded_scorer
+        from rm_pipeline.serving.server import running
+
+        with loaded_scorer(endpoint.model, self.serving) as scorer, running(scorer, self.serving) as url:
+            update = {"url": url, "model_tokenizer": scorer.tokenizer, "revision": scorer.identity}
+            limit = scorer.profile.max_length or endpoint.server_max_length
+            yield endpoint.model_copy(update=update | {"server_max_length": limit})
+
+
+def _model(options: TextOptions, choice: TextChoice, identity: str, shown_url: str, is_built_in: bool) -> Model:
+    endpoint, trained_on, text = options.endpoint, options.trained_on, options.profile.training_text
+    return Model(
+        name=endpoint.name,
+        identity=identity,
+        built_in=is_built_in,
+        named=endpoint.is_named,
+        url=shown_url,
+        protocol=endpoint.protocol,
+        render=choice.form.render,
+        separator=choice.form.separator,
+        text_decided_by=choice.decided_by,
+        trained_on_instead=str(trained_on) if trained_on and str(trained_on) != str(choice.form) else None,
+        snapshot=text.snapshot if text else None,
+    )
+
+
+def _refuse_nonsense(
+    endpoint: Endpoint, scores: np.ndarray, fingerprint: "Fingerprint", causes: dict[str, int], is_built_in: bool
+) -> None:
+    place = f"The reward server {endpoint.name} at {endpoint.shown_url}"
+    complete = ~np.isnan(scores).any(axis=1)
+    if not complete.any():
+        raise PipelineError(f"{place} scored no pair: {next(iter(causes))}. Check its limits.")
+    constant = float(np.nanmax(scores))
+    if is_built_in or constant != np.nanmin(scores):
+        return
+    if set(fingerprint.scores) <= {constant, None}:
+        cause = (
+            "A softmax does that to a model with one output, as in SGLang's /v1/classify. Ask for raw scores."
+            if constant == 1
+            else "Its reward head is probably not loaded, or it reads a padding token. Check the checkpoint."
+        )
+    elif complete.sum() >= FEWEST_PAIRS_TO_CALL_CONSTANT:
+        cause = "Other texts do get other scores, so it probably cuts these before they differ. Raise its length limit."
+    else:
+        return
+    raise PipelineError(f"{place} gives every text the same score, {constant:g}. {cause}")
+
+
+def _probes(fingerprint: "Fingerprint", spread: float) -> Probes:
+    notable = max(NOTABLE_GAP * spread, 1e-5)
+    return Probes(
+        repeat_gap=fingerprint.repeat_gap,
+        batch_gap=fingerprint.batch_gap,
+        unrepeatable=fingerprint.repeat_gap > notable,
+        batch_dependent=fingerprint.batch_gap > max(notable, 4 * fingerprint.repeat_gap),
+    )
+
+
+def _shortened(text: str) -> str:
+    """Keeps both ends, where the special tokens are."""
+    half = SAMPLE_CHARACTERS // 2
+    return text if len(text) <= SAMPLE_CHARACTERS else f"{text[:half]} […] {text[-half:]}"

@@ -1,0 +1,1 @@
+"""Getting scores from a server, and knowing whose they are."""

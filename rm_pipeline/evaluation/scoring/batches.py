@@ -1,0 +1,118 @@
+"""Scores a stream of texts: each distinct one once, in batches of like length, saved as the answers arrive."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from rm_pipeline.evaluation.scoring.client import ModelChanged, RewardClient
+from rm_pipeline.evaluation.scoring.identity import Fingerprint, check_same_model, score_key
+from rm_pipeline.execution.parallel import ordered_map, progress_bar
+from rm_pipeline.storage.score_cache import ScoreCache
+
+# Texts are sorted within windows of this size, which bounds memory.
+WINDOW_CHARACTERS = 32 << 20
+# TEI takes 2 MB at most.
+REQUEST_CHARACTERS = 500_000
+
+
+def _byte_cost(byte: int) -> int:
+    """What a byte adds in a typical BPE vocabulary. A word costs a token, and a Chinese character two thirds of one."""
+    if byte < 0x80:
+        return 1 if chr(byte).isalpha() else 20 if chr(byte).isdigit() else 15
+    return 0 if byte < 0xC0 else 8 if byte < 0xE0 else 13 if byte < 0xF0 else 30
+
+
+BYTE_COSTS = bytes(map(_byte_cost, range(256)))
+
+
+def score_texts(
+    client: RewardClient,
+    fingerprint: Fingerprint,
+    saved: ScoreCache,
+    texts: Iterable[list[str]],
+    total: int,
+    complete: bool,
+) -> np.ndarray:
+    scores = []
+    with progress_bar(client.endpoint.name, total, "texts") as bar:
+        for window in _windows(texts):
+            keys = [score_key(text, client.endpoint) for text in window]
+            known = saved.get(keys)
+            new = {key: text for key, text in zip(keys, window, strict=True) if key not in known}
+            bar.update(len(window) - len(new))
+            try:
+                known |= _send(client, fingerprint, new, complete, saved, bar.update)
+                if new:
+                    check_same_model(client, fingerprint)
+            except ModelChanged:
+                saved.forget(new)
+                raise
+            scores.append(np.fromiter(map(known.__getitem__, keys), float, len(keys)))
+    return np.concatenate(scores)
+
+
+def score_afresh(client: RewardClient, texts: Sequence[str], complete: bool) -> np.ndarray:
+    """In the order given. Nothing is saved or reused."""
+    batches = _batches(texts, client.batch_size)
+    answers = ordered_map(lambda places: client.score(texts[places], complete), batches, client.endpoint.concurrency)
+    return np.array([score for answer in answers for score in answer])
+
+
+def _send(
+    client: RewardClient,
+    fingerprint: Fingerprint,
+    texts: dict[bytes, str],
+    complete: bool,
+    saved: ScoreCache,
+    advance: Callable[[int], object],
+) -> dict[bytes, float]:
+    # Servers pad a batch to its longest text, so like lengths save most of their work.
+    keys = sorted(texts, key=lambda key: estimated_tokens(texts[key]))
+    ordered = [texts[key] for key in keys]
+
+    def send_batch(places: slice) -> dict[bytes, float]:
+        scores = dict(zip(keys[places], client.score(ordered[places], complete), strict=True))
+        is_trusted = True
+        try:
+            # After each batch, because a run that is cut short never reaches the full check.
+            if client.claimed_identity is None:
+                check_same_model(client, fingerprint, briefly=True)
+        except ModelChanged:
+            is_trusted = False
+            raise
+        finally:  # A server that has just gone down did still answer this batch.
+            saved.put((key, score) for key, score in scores.items() if is_trusted and not math.isnan(score))
+        advance(len(scores))
+        return scores
+
+    answers = ordered_map(send_batch, _batches(ordered, client.batch_size), client.endpoint.concurrency)
+    return {key: score for answer in answers for key, score in answer.items()}
+
+
+def _batches(texts: Sequence[str], size: int) -> Iterator[slice]:
+    start = characters = 0
+    for place, text in enumerate(texts):
+        if place > start and (place - start == size or characters + len(text) > REQUEST_CHARACTERS):
+            yield slice(start, place)
+            start, characters = place, 0
+        characters += len(text)
+    if texts:
+        yield slice(start, len(texts))
+
+
+def estimated_tokens(text: str) -> int:
+    """In twentieths of a token. It orders mixed Chinese and English far better than bytes or characters do."""
+    return int(np.frombuffer(text.encode().translate(BYTE_COSTS), np.uint8).sum(dtype=np.int64))
+
+
+def _windows(texts: Iterable[list[str]]) -> Iterator[list[str]]:
+    window: list[str] = []
+    characters = 0
+    for some in texts:
+        window += some
+        characters += sum(map(len, some))
+        if characters >= WINDOW_CHARACTERS:
+            yield window
+            window, characters = [], 0
+    yield window

@@ -1,0 +1,49 @@
+"""An asset is declared once, and built for whichever key prefix its definitions have."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import dagster as dg
+
+from rm_pipeline.orchestration import checks
+from rm_pipeline.orchestration.io_manager import AS_ARTIFACT, IO_MANAGER
+from rm_pipeline.settings import ASSET_NAMES
+from rm_pipeline.storage.stage import Stage
+
+
+@dataclass(frozen=True)
+class Declared:
+    """The function's docstring shows in the UI, and its parameters that are named like assets are its inputs."""
+
+    function: Callable[..., Any]
+    stage: Stage[Any, Any]
+    group: str
+    kinds: set[str]
+    check_names: Sequence[str]
+    pool: str | None
+
+    def build(self, prefix: Sequence[str]) -> dg.AssetsDefinition:
+        key = dg.AssetKey([*prefix, self.stage.name])
+        inputs = {
+            name: dg.AssetIn(key=dg.AssetKey([*prefix, name]), metadata={AS_ARTIFACT: True}, dagster_type=dg.Any)
+            for name in inspect.signature(self.function).parameters
+            if name in ASSET_NAMES
+        }
+        return dg.asset(
+            key=key,
+            ins=inputs,
+            group_name=self.group,
+            kinds=self.kinds,
+            code_version=self.stage.version,
+            check_specs=checks.specs(key, self.check_names),
+            pool=self.pool,
+            io_manager_key=IO_MANAGER,
+        )(self.function)
+
+
+def declare(
+    stage: Stage[Any, Any], group: str, kinds: set[str], *check_names: str, pool: str | None = None
+) -> Callable[[Callable[..., Any]], Declared]:
+    return lambda function: Declared(function, stage, group, kinds, check_names, pool)

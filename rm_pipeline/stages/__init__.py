@@ -1,0 +1,1 @@
+"""One module per asset: typed inputs in, a typed artifact out."""

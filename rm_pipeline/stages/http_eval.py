@@ -1,0 +1,91 @@
+"""Each model's scores on the kept pairs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rm_pipeline.curation.summary import TrainingSets
+from rm_pipeline.evaluation import history
+from rm_pipeline.evaluation.endpoints import BASELINE, Endpoint
+from rm_pipeline.evaluation.evaluator import Evaluator
+from rm_pipeline.evaluation.figures.metrics import score_columns
+from rm_pipeline.evaluation.pairs_to_score import PairsToScore
+from rm_pipeline.evaluation.summary import Contestants, Evaluation, ModelSummary
+from rm_pipeline.evaluation.text.choice import FOR_PIPELINE
+from rm_pipeline.models.baseline import BaselineSummary
+from rm_pipeline.models.tokenizer import Tokenizer
+from rm_pipeline.pairs.pair_set import PairSet
+from rm_pipeline.records import Record
+from rm_pipeline.settings import EvaluationSettings, ServerSettings
+from rm_pipeline.stages import baseline_model
+from rm_pipeline.storage.artifacts import Artifact, Draft
+from rm_pipeline.storage.files import side_by_side, write_json, write_parquet
+from rm_pipeline.storage.spreadsheets import write_csv
+from rm_pipeline.storage.stage import stage
+from rm_pipeline.storage.workspace import Workspace
+
+SCORES, ALL_SCORES = "http_eval.parquet", "scores.npy"
+
+
+class Evaluated(Record):
+    candidate: ModelSummary
+    others: list[ModelSummary]
+    baseline: ModelSummary | None
+
+    @property
+    def all(self) -> list[ModelSummary]:
+        return [self.candidate, *self.others, *filter(None, [self.baseline])]
+
+
+def evaluate_models(
+    workspace: Workspace,
+    sets: Artifact[TrainingSets],
+    baseline: Artifact[BaselineSummary],
+    endpoints: Sequence[Endpoint],
+    settings: EvaluationSettings,
+    serving: ServerSettings,
+    tokenizer: Tokenizer,
+) -> Artifact[Evaluated]:
+    """Always asks the servers, because a checkpoint can change while nothing here does."""
+    pairs = PairsToScore.kept_in(PairSet.load(sets))
+    evaluator = Evaluator(pairs, settings, FOR_PIPELINE, workspace.cache, serving, tokenizer)
+    named = []
+    for endpoint in endpoints:
+        model = evaluator.evaluate(endpoint)
+        named.append(model)
+        if not model.summary.model.built_in:
+            history.record(workspace.out / history.FOLDER, model, pairs)
+    floor = None
+    if baseline.summary.trained_on and sets.summary.holdout:
+        endpoint = Endpoint(name=BASELINE, url="", model=str(baseline.output(baseline_model.FOLDER)))
+        floor = evaluator.evaluate(endpoint, only=pairs.judged("holdout"))
+    candidate, *others = named
+    scored = "all" if settings.score_train else settings.judge_on
+    return http_eval(workspace, sets, baseline, Contestants(candidate, others, floor), scored)
+
+
+@stage("http_eval", version="1")
+def http_eval(
+    draft: Draft, sets: Artifact[TrainingSets], baseline: Artifact[BaselineSummary], models: Contestants, scored: str
+) -> Evaluated:
+    """`scored` says which pairs the named models were asked about."""
+    pairs = PairsToScore.kept_in(PairSet.load(sets))
+    np.save(draft.folder / ALL_SCORES, [model.scores for model in models.all])
+    for model in models.all:
+        stem = "http_eval" if model is models.candidate else f"other_models/{model.name}"
+        table = side_by_side(pairs.origins(), score_columns(model.scores), pairs.index.select(["split"]))
+        table = table.filter(pairs.judged("holdout" if model is models.baseline else scored))
+        write_parquet(draft.output(f"{stem}.parquet"), table)
+        write_csv(draft.output(f"{stem}.csv"), table)
+        write_json(draft.output(f"{stem}.json"), model.summary.model_dump())
+    return Evaluated(
+        candidate=models.candidate.summary,
+        others=[model.summary for model in models.others],
+        baseline=models.baseline.summary if models.baseline else None,
+    )
+
+
+def contestants_in(evaluated: Artifact[Evaluated]) -> Contestants:
+    candidate, *rivals = map(Evaluation, evaluated.summary.all, np.load(evaluated.folder / ALL_SCORES))
+    baseline = rivals.pop() if evaluated.summary.baseline else None
+    return Contestants(candidate, rivals, baseline)

@@ -1,0 +1,101 @@
+"""What a run does with the output folder before its first stage and after its last."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from rm_pipeline.curation.exports import FOLDER
+from rm_pipeline.curation.split_seed import seed_split_record
+from rm_pipeline.curation.summary import TrainingSets
+from rm_pipeline.errors import PipelineError
+from rm_pipeline.evaluation import history
+from rm_pipeline.models import training_text
+from rm_pipeline.pairs.pair_set import PairSet
+from rm_pipeline.pairs.raw_files import find_files
+from rm_pipeline.sample import write_sample
+from rm_pipeline.settings import SAMPLE_FOLDER, StorageSettings
+from rm_pipeline.snapshots.store import SnapshotStore
+from rm_pipeline.stages.raw_files import raw_files
+from rm_pipeline.stages.training_sets import LEDGER, SEGMENT, training_sets
+from rm_pipeline.storage import version_1
+from rm_pipeline.storage.artifacts import Artifact
+from rm_pipeline.storage.files import read_arrow, read_json
+from rm_pipeline.storage.own_files import COPIES_FOLDER, OwnFiles
+from rm_pipeline.storage.publishing import Publication, find_manifest
+from rm_pipeline.storage.swap import Content, settle
+from rm_pipeline.storage.workspace import Workspace
+
+RESULT_FOLDERS = {
+    *("training_sets", "data_audit", "baseline_model", "other_models"),
+    *("history", "outdated", "snapshots", "split_record", COPIES_FOLDER),
+}
+
+
+def check_folders(settings: StorageSettings, ignore: list[str]) -> None:
+    raw, out = settings.raw_folder, settings.out_folder
+    if raw == Path(SAMPLE_FOLDER).resolve():
+        write_sample(raw)
+    if not raw.is_dir():
+        raise PipelineError(f"{raw} is not a folder. Point --raw at the folder that holds your files.")
+    if raw.is_relative_to(out) and (raw == out or raw.relative_to(out).parts[0] in RESULT_FOLDERS):
+        raise PipelineError(f"Results would be written among the raw files in {raw}. Choose another --out.")
+    if out.is_relative_to(raw) and out.is_dir() and (among := find_files(out, ignore)[0]):
+        raise PipelineError(
+            f"{out} is inside the raw folder and holds {among[0]}, which is not a result. "
+            "Choose another --out, or move that file."
+        )
+    manifest = find_manifest(out)
+    if settings.out is None and manifest and manifest.raw not in (None, str(raw)):
+        raise PipelineError(
+            f"{out} holds the results of another raw folder with the same name, {manifest.raw}. "
+            "Name a folder with --out; naming this one replaces them."
+        )
+
+
+def make_ready(workspace: Workspace) -> None:
+    """Call with the lock held."""
+    own = OwnFiles(workspace.out)
+    settle(own)
+    version_1.upgrade(workspace)
+    seed_split_record(own)
+
+
+def publish(
+    workspace: Workspace,
+    settings: StorageSettings,
+    versions: dict[str, str],
+    tell: Callable[[str], None],
+    *,
+    may_displace: bool = True,
+) -> None:
+    """Shows a finished run's `versions` in the folder. Their split and their snapshot go in with the same step."""
+    plan = Publication.plan(workspace, settings.raw_folder, versions)
+    if plan.displaced and not may_displace:
+        tell(f"{workspace.out} keeps the last whole run until {', '.join(plan.displaced)} are materialized too.")
+    else:
+        own = OwnFiles(workspace.out, tell)
+        store = SnapshotStore(own)
+        shown = plan.artifacts.get(training_sets.name)
+        sets = training_sets.find(workspace, shown.version) if shown else None
+        plan.carry_out(own, _memory_of(workspace, sets, store) if sets else {})
+        if sets:
+            store.prune(settings.keep_snapshots, _snapshots_named_by_models(workspace.out))
+    workspace.mark_finished(versions)
+
+
+def _memory_of(workspace: Workspace, sets: Artifact[TrainingSets], store: SnapshotStore) -> dict[str, Content]:
+    files = {}
+    segment = sets.summary.record_segment
+    if segment and not (workspace.out / segment).exists():
+        files[segment] = Content(sets.folder / SEGMENT, sets.contents.files[SEGMENT])
+    listing = raw_files.find(workspace, sets.contents.inputs[raw_files.name])
+    if listing and not store.is_newest(sets.summary.snapshot):
+        pairs, ledger = PairSet.load(sets), read_arrow(sets.folder / LEDGER)
+        files |= store.prepare(sets.summary, listing.summary, pairs, ledger, sets.output(FOLDER), workspace.cache)
+    return files
+
+
+def _snapshots_named_by_models(out: Path) -> set[str | None]:
+    """By a model that was evaluated here, or whose checkpoint lies in the output folder."""
+    checkpoints = (read_json(path) for path in out.glob(f"*/{training_text.FILE}"))
+    named = {text.get("snapshot") for text in checkpoints if isinstance(text, dict)}
+    return named | history.snapshots_named(out / history.FOLDER)

@@ -1,0 +1,45 @@
+"""One HTML file with all results."""
+
+import pyarrow.parquet as pq
+
+from rm_pipeline.curation.summary import Audit, TrainingSets
+from rm_pipeline.evaluation.checks import warnings_for
+from rm_pipeline.evaluation.comparison.compare import Compared
+from rm_pipeline.pairs.lengths import LengthStats
+from rm_pipeline.records import Record
+from rm_pipeline.report.page import DataSections, templates_digest, write_page
+from rm_pipeline.rewards.summary import RewardSummary
+from rm_pipeline.stages.http_eval import Evaluated
+from rm_pipeline.stages.length_stats import HISTOGRAM
+from rm_pipeline.stages.model_comparison import Judged
+from rm_pipeline.storage.artifacts import Artifact, Draft
+from rm_pipeline.storage.eval_files import REGRESSED, REVIEW
+from rm_pipeline.storage.stage import stage
+
+OUTPUT = "report.html"
+
+
+class Report(Record):
+    verdict: str
+
+
+@stage("report", version=f"1.{templates_digest()}")
+def report(
+    draft: Draft,
+    lengths: Artifact[LengthStats],
+    audit: Artifact[Audit],
+    sets: Artifact[TrainingSets],
+    rewards: Artifact[RewardSummary],
+    evaluated: Artifact[Evaluated],
+    judged: Artifact[Judged],
+    title: str,
+    min_coverage: float,
+) -> Report:
+    models, comparison = evaluated.summary.all, judged.summary.comparison
+    regressed, review = (pq.read_table(judged.output(name)) for name in (REGRESSED, REVIEW))
+    data = DataSections(
+        audit.summary, lengths.summary, lengths.output(HISTOGRAM).read_bytes(), sets.summary, rewards.summary
+    )
+    compared = Compared(comparison, regressed, review, judged.summary.recalled)
+    write_page(draft.output(OUTPUT), title, models, compared, warnings_for(models, min_coverage), data)
+    return Report(verdict=comparison.sentence)

@@ -1,0 +1,118 @@
+"""Train and holdout sets, split by what the output folder remembers, in the forms that trainers read."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rm_pipeline.curation import signatures
+from rm_pipeline.curation.benchmarks import OVERLAP_SCHEMA, BenchmarkFiles, Benchmarks
+from rm_pipeline.curation.dataset_card import dataset_card
+from rm_pipeline.curation.exports import CARD, FOLDER, SPLITS, TEXT_COLUMNS, write_exports, write_training_texts
+from rm_pipeline.curation.selection import Selection, select_pairs
+from rm_pipeline.curation.split_record import SplitRecord, write_segment
+from rm_pipeline.curation.summary import TrainingSets
+from rm_pipeline.execution.parallel import progress_bar
+from rm_pipeline.pairs.lengths import LengthStats
+from rm_pipeline.pairs.pair_set import PairSet
+from rm_pipeline.pairs.raw_files import RawListing
+from rm_pipeline.pairs.shard_map import Derivation, derived_shards, map_shards
+from rm_pipeline.settings import TrainingSetSettings
+from rm_pipeline.snapshots.store import snapshot_id
+from rm_pipeline.stages.cleaned_pairs import Cleaned
+from rm_pipeline.stages.reply_only_pairs import Filtered
+from rm_pipeline.storage.artifacts import Artifact, Draft
+from rm_pipeline.storage.files import arrow_batches, side_by_side, write_arrow
+from rm_pipeline.storage.stage import stage
+from rm_pipeline.storage.workspace import Workspace
+
+# In the artifact's folder, for the output folder's split record and snapshots.
+SEGMENT, LEDGER = "segment.parquet", "ledger.arrow"
+
+
+def build_training_sets(
+    workspace: Workspace,
+    listing: Artifact[RawListing],
+    cleaned: Artifact[Cleaned],
+    lengths: Artifact[LengthStats],
+    kept: Artifact[Filtered],
+    settings: TrainingSetSettings,
+    separator: str,
+    max_length: int,
+) -> Artifact[TrainingSets]:
+    benchmarks = BenchmarkFiles.find(settings.benchmark, cleaned.summary.columns)
+    arguments = listing, cleaned, lengths, kept, settings, separator, max_length, benchmarks
+    # Publishing adds to the record. That must not make the next run take the same sets for new ones.
+    basis = training_sets.version_for(*arguments, SplitRecord(()), "")
+    record = SplitRecord.of(workspace.out).before(basis)
+    return training_sets(workspace, *arguments, record, record.next_name(basis))
+
+
+@stage("training_sets", version="1")
+def training_sets(
+    draft: Draft,
+    listing: Artifact[RawListing],
+    cleaned: Artifact[Cleaned],
+    lengths: Artifact[LengthStats],
+    kept: Artifact[Filtered],
+    settings: TrainingSetSettings,
+    separator: str,
+    max_length: int,
+    benchmarks: BenchmarkFiles,
+    record: SplitRecord,
+    segment_name: str,
+) -> TrainingSets:
+    pairs = PairSet.load(kept)
+    selection = select_pairs(pairs, _sign(draft, pairs), _overlap(draft, pairs, benchmarks), record, settings)
+    ledger = selection.ledger
+    replace(pairs, index=side_by_side(pairs.index, ledger.select(["split"]))).save(draft)
+    write_arrow(draft.folder / LEDGER, ledger.schema, [ledger])
+    adds_to_record = len(selection.record_additions) or selection.new_split
+    if adds_to_record:
+        write_segment(draft.folder / SEGMENT, selection.record_additions, selection.new_split)
+
+    used = cleaned.summary.model_dump(include={"cleaning", "columns"})
+    used |= settings.model_dump(exclude={"benchmark"}, exclude_none=True)
+    used |= lengths.summary.model_dump(include={"tokenizer", "cutoff", "cutoff_quantile"}) | {"sep": separator}
+    train, holdout = (pc.equal(ledger["split"], split).combine_chunks().true_count for split in SPLITS)
+    summary = TrainingSets(
+        snapshot=snapshot_id(pairs, ledger, listing.summary.files, [used, max_length, benchmarks.fingerprint]),
+        train=train,
+        holdout=holdout,
+        removed=selection.removed,
+        longer_wins_before_balancing=selection.longer_wins_before_balancing,
+        longer_wins=selection.longer_wins,
+        remembered=selection.remembered,
+        record_segment=segment_name if adds_to_record else None,
+        exports=list(dict.fromkeys(settings.export)),
+        separator=separator,
+        settings=used,
+    )
+    folder = draft.output(FOLDER)
+    write_exports(folder, _rows(pairs, selection), summary.exports, separator)
+    write_training_texts(folder, summary, max_length)
+    (folder / CARD).write_text(dataset_card(summary, ledger, listing.summary.files, benchmarks), encoding="utf-8")
+    return summary
+
+
+def _sign(draft: Draft, pairs: PairSet) -> signatures.Signed:
+    job = Derivation("signatures", None, signatures.INPUT_COLUMNS, signatures.SCHEMA, holds_gil=True)
+    shards = derived_shards(draft, pairs, job, signatures.sign_batch)
+    batches = (batch for shard in shards for batch in arrow_batches(shard, signatures.SCHEMA.names))
+    return signatures.Signed.gather(batches, len(pairs))
+
+
+def _overlap(draft: Draft, pairs: PairSet, benchmarks: BenchmarkFiles) -> pa.ChunkedArray:
+    if not benchmarks.checksums:
+        return pa.chunked_array([pa.nulls(len(pairs), pa.string())])
+    job = Derivation("benchmarks", benchmarks.fingerprint, ["prompt", "turns"], OVERLAP_SCHEMA)
+    return map_shards(draft, pairs, job, Benchmarks(list(benchmarks.checksums), benchmarks.column_rules))["benchmark"]
+
+
+def _rows(pairs: PairSet, selection: Selection) -> Iterator[pa.Table]:
+    with progress_bar("training_sets", len(pairs)) as bar:
+        for positions, batch in pairs.batches(np.ones(len(pairs), bool), TEXT_COLUMNS):
+            yield side_by_side(selection.ledger.slice(positions[0], len(positions)), batch)
+            bar.update(len(batch))
