@@ -22,7 +22,7 @@ Four settings limit a length, each for something else:
 
 | Setting | Whose limit | Unit | Effect |
 |---|---|---|---|
-| `max_length` | Your trainer's | Tokens | The audit counts the pairs over it, and the exports' `rm_pipeline.json` records it |
+| `max_length` | Your trainer's | Tokens | The audit counts the pairs over it, and the exports record it |
 | `serve_max_length` | A model that rm_pipeline serves | Tokens | Texts are cut there |
 | `server_max_length` | Another program's server | Tokens | The evaluation counts the texts over it |
 | `max_len` | The rule reward's | Characters | A longer answer gets less of the length part |

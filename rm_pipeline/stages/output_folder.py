@@ -69,7 +69,7 @@ def publish(
 ) -> None:
     """Shows a finished run's `versions` in the folder. Their split and their snapshot go in with the same step."""
     plan = Publication.plan(workspace, settings.raw_folder, versions)
-    if plan.displaced and not may_displace:
+    if plan.displaced and not (may_displace and plan.brings_files):
         tell(f"{workspace.out} keeps the last whole run until {', '.join(plan.displaced)} are materialized too.")
     else:
         own = OwnFiles(workspace.out, tell)

@@ -84,6 +84,10 @@ class Publication:
         """The assets whose files would leave the folder."""
         return [name for name, entry in self.before.assets.items() if entry.files and name not in self.after.assets]
 
+    @property
+    def brings_files(self) -> bool:
+        return any(_missing_files(self.workspace.out, artifact) for artifact in self.artifacts.values())
+
     def carry_out(self, own: OwnFiles, along_with: Mapping[str, Content | None]) -> None:
         out = self.workspace.out
         changes = dict(along_with)

@@ -149,6 +149,8 @@ def test_outputs_of_older_data_are_set_aside(run):
     scores = Path("out/http_eval.csv").read_bytes()
     run("--until", "reply_only_pairs")
     assert Path("out/http_eval.csv").exists()
+    assert "keeps the last whole run" in run("--until", "cleaned_pairs", "--cleaning", "plain")
+    assert Path("out/http_eval.csv").exists()
     run("--until", "reply_only_pairs", "--quantile", "0.5")
     assert not Path("out/http_eval.csv").exists()
     assert Path("out/outdated/http_eval.csv").read_bytes() == scores
