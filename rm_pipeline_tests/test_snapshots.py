@@ -106,6 +106,8 @@ def test_the_last_few_are_kept_and_any_that_an_evaluated_model_names(publish, to
     shutil.copy("out/training_sets/reply_only/rm_pipeline.json", "checkpoint")
     flags = ["--raw", "raw", "--tokenizer", tokenizer, "--quantile", "1"]
     command("run", *flags, "--until", "http_eval", "--server-url", f"{serve().url},model_tokenizer=checkpoint")
+    elsewhere = ["--out", "other", "--holdout", "0.5", "--server-url", f"{serve().url},model_tokenizer=checkpoint"]
+    assert "may have seen this holdout" in invoke("run", *flags, "--until", "http_eval", *elsewhere)
     later = []
     for week in "bcde":
         write_pairs("raw/a.parquet", some_pairs(20, week))

@@ -71,6 +71,13 @@ def test_the_published_split_seeds_the_record(left):
     assert before[0] <= train and before[1] <= holdout
 
 
+def test_an_evaluation_into_the_folder_does_not_hide_its_split(serve):
+    before = sides()
+    invoke("eval", "--server_url", serve().url, "--data_path", "raw/week2.parquet", "--save_csv", "out/mine.csv")
+    export("bytes", holdout=0.9)
+    assert not before[0] & sides()[1]
+
+
 def test_history_and_scores_are_reused_and_only_an_edited_file_is_kept_as_a_copy(serve):
     _, holdout = sides()
     with Path("out/training_sets/README.md").open("a") as card:

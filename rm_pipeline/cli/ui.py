@@ -22,7 +22,7 @@ def command(settings: Settings, port: int) -> None:
     with open_instance() as instance:
         home = instance.root_directory
 
-    click.echo(f"Starting the Dagster UI at http://127.0.0.1:{port}. Ctrl-C stops it.")
+    click.echo(f"Starting the Dagster UI at http://127.0.0.1:{port}, with its history in {home}. Ctrl-C stops it.")
     # Only the flags, so that reloading the definitions picks up an edited settings file.
     given = {name for name, value in click.get_current_context().params.items() if value not in (None, ())}
     config = {CONFIG_VARIABLE: click.get_current_context().params["config"]} if "config" in given else {}

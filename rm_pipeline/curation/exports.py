@@ -14,7 +14,7 @@ from rm_pipeline.pairs.pair_set import LEDGER_SCHEMA, TEXTS
 from rm_pipeline.reading.pairs import TEXT, TURNS
 from rm_pipeline.storage.files import parquet_sink, write_json
 
-FOLDER, CARD = "training_sets", "README.md"
+FOLDER, CARD, REMOVED = "training_sets", "README.md", "removed_pairs.parquet"
 SPLITS = ("train", "holdout")
 TEXT_COLUMNS = (*TEXTS, "turns")
 MESSAGES = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
@@ -61,7 +61,7 @@ def write_exports(folder: Path, rows: Iterable[pa.Table], exports: Sequence[str]
             schema = EXPORTS[export][1].append(pa.field("pair_id", pa.string()))
             for split in SPLITS:
                 sinks[export, split] = stack.enter_context(parquet_sink(folder / export_path(export, split), schema))
-        removed = stack.enter_context(parquet_sink(folder / "removed_pairs.parquet", REMOVED_SCHEMA))
+        removed = stack.enter_context(parquet_sink(folder / REMOVED, REMOVED_SCHEMA))
         for batch in (batch for table in rows for batch in table.to_batches()):
             parts = {split: batch.filter(pc.equal(batch["split"], split)) for split in (*SPLITS, "removed")}
             for (export, split), sink in sinks.items():

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from rm_pipeline.curation import split_record
 from rm_pipeline.curation.exports import FOLDER, SPLITS
-from rm_pipeline.curation.signatures import NO_TEXT, Signed, replies_key, sign_batch
+from rm_pipeline.curation.signatures import NO_TEXT, Signed, sign_batch
 from rm_pipeline.curation.splitting import HOLDOUT, TRAIN, Published
 from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.reading.conversations import Turn, parse_transcript, prompt_text
@@ -50,10 +50,8 @@ def _rows_of(files: list[Path]) -> pa.Table:
             f"Cannot read the published split in {files[0].parent} ({brief(error, 80)}). Restore its files, or delete "
             "that folder if no model was trained on it."
         ) from None
-    keys = signed.keys
-    keys["pair"] = np.where(keys["prompt"] == NO_TEXT, replies_key(keys), NO_TEXT)
     sides = np.repeat([TRAIN, HOLDOUT], sizes)
-    return split_record.additions(keys, signed.signatures["prompt"], sides, Published.nothing())
+    return split_record.additions(signed.keys, signed.signatures["prompt"], sides, Published.nothing())
 
 
 def _pairs_in(file: Path) -> Iterator[pa.RecordBatch]:

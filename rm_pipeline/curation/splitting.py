@@ -42,13 +42,18 @@ class Published:
         """The side that each pair or its prompt has had, or OPEN. Raw keys find it also after another cleaning."""
         by_prompt = _look_up(keys["prompt"], self.keys["prompt"], self.sides, if_both=TRAIN)
         by_pair = _look_up(keys["pair"], self.keys["pair"], self.sides, if_both=TRAIN)
-        # A record that was seeded from replies alone has their key in place of the pair's.
-        by_replies = _look_up(replies_key(keys), self.keys["pair"], self.sides, if_both=OPEN)
+        by_replies = self._side_without_prompt(replies_key(keys))
         by_raw_prompt = _look_up(keys["raw_prompt"], self.keys["raw_prompt"], self.sides, if_both=OPEN)
         sides = np.where(by_pair == TRAIN, TRAIN, by_prompt)
         for weaker in (by_pair, by_replies, by_raw_prompt):
             sides = np.where(sides == OPEN, weaker, sides)
         return sides
+
+    def _side_without_prompt(self, replies: np.ndarray) -> np.ndarray:
+        """Of the same replies, published with no prompt. Common ones, like yes and no, are never drawn to holdout."""
+        bare = self.keys["prompt"] == NO_TEXT
+        sides = _look_up(replies, replies_key(self.keys[bare]), self.sides[bare], if_both=TRAIN)
+        return np.where((sides == HOLDOUT) & _occurs_with_several(replies, np.arange(len(replies))), OPEN, sides)
 
 
 def split_pairs(
@@ -74,6 +79,8 @@ def split_pairs(
     _retire_seen_prompts(node_sides, graph, groups, is_template)
     found = node_sides[nodes]
     sides = np.where((found == found[:, :1]).all(axis=1), found[:, 0], BRIDGE).astype(np.int8)
+    trained_bare = published.keys[(published.keys["prompt"] == NO_TEXT) & (published.sides == TRAIN)]
+    sides[(sides == HOLDOUT) & _shares_a_reply(keys, trained_bare)] = BRIDGE
     _bridge_shared_replies(sides, keys, everyone, np.concatenate([published.sides, sides]))
     _cap_groups(sides, groups[nodes[:, 0]], np.isin(keys["pair"], published.keys["pair"]), most_pairs)
     return sides
@@ -163,8 +170,12 @@ def _bridge_shared_replies(sides: np.ndarray, keys: np.ndarray, everyone: np.nda
         bare = np.flatnonzero((keys["prompt"] == NO_TEXT) & (sides == side))
         if len(bare):
             theirs = everyone[(everyone["prompt"] != NO_TEXT) & (all_sides == other)]
-            replies = np.concatenate([theirs["chosen"], theirs["reject"]])
-            sides[bare[np.isin(keys["chosen"][bare], replies) | np.isin(keys["reject"][bare], replies)]] = BRIDGE
+            sides[bare[_shares_a_reply(keys[bare], theirs)]] = BRIDGE
+
+
+def _shares_a_reply(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
+    replies = np.concatenate([others["chosen"], others["reject"]])
+    return np.isin(keys["chosen"], replies) | np.isin(keys["reject"], replies)
 
 
 def _cap_groups(sides: np.ndarray, groups: np.ndarray, was_published: np.ndarray, most_pairs: float) -> None:

@@ -21,11 +21,13 @@ from rm_pipeline.reading.conversations import Turn, prompt_text
 from rm_pipeline.records import Record
 from rm_pipeline.settings import EvaluationSettings
 from rm_pipeline.storage.files import write_parquet
-from rm_pipeline.storage.hashing import digest, text_hashes
+from rm_pipeline.storage.hashing import array_digest, digest, text_hashes
 
 FOLDER = "history"
 FORMAT = 1
 METADATA_KEY = b"rm_pipeline"
+# One checkpoint's scores of a text differ by less than this share of the scores' standard deviation.
+SAME_MODEL_NOISE = 0.1
 
 
 class Entry(Record):
@@ -38,11 +40,13 @@ class Entry(Record):
     pairs: int
 
 
-def record(folder: Path, evaluation: Evaluation, pairs: PairsToScore) -> None:
+def record(folder: Path, evaluation: Evaluation, pairs: PairsToScore) -> Evaluation:
+    """Returns the evaluation under the identity that it has in the history."""
     summary = evaluation.summary
     model, headline = summary.model, summary.headline
-    manner = summary.view, model.render, model.separator if summary.view == "with_prompt" else None
-    path = folder / f"{model.name}-{model.identity}-{digest(manner)[:6]}.parquet"
+    manner = digest((summary.view, model.render, model.separator if summary.view == "with_prompt" else None))[:6]
+    model = model.model_copy(update={"identity": _identity_in_history(folder, manner, evaluation, pairs)})
+    path = folder / f"{model.name}-{model.identity}-{manner}.parquet"
     scored = ~np.isnan(evaluation.delta)
     keys, scores = pairs.keys[scored], evaluation.scores[scored]
     if path.exists():
@@ -61,6 +65,24 @@ def record(folder: Path, evaluation: Evaluation, pairs: PairsToScore) -> None:
     )
     table = pa.table({"pair": keys, "chosen_score": scores[firsts, 0], "rejected_score": scores[firsts, 1]})
     write_parquet(path, table.replace_schema_metadata({METADATA_KEY: entry.model_dump_json()}))
+    return Evaluation(summary.model_copy(update={"model": model}), evaluation.scores)
+
+
+def _identity_in_history(folder: Path, manner: str, evaluation: Evaluation, pairs: PairsToScore) -> str:
+    """Once the cache is deleted, only the history can tell two checkpoints apart that agree on the probes."""
+    identity, tolerance = evaluation.summary.model.identity, SAME_MODEL_NOISE * np.nanstd(evaluation.scores)
+
+    def gaps(path: Path) -> np.ndarray:
+        _entry(path)
+        found = np.abs(_scores_for(pairs.keys, *_scores(path)) - evaluation.scores)
+        return found[~np.isnan(found)]
+
+    if not any((gaps(path) > tolerance).any() for path in folder.glob(f"[!.]*-{identity}-{manner}.parquet")):
+        return identity
+    for path in sorted(folder.glob(f"[!.]*-{manner}.parquet")):
+        if len(found := gaps(path)) and found.max() <= tolerance and _entry(path).model.identity != identity:
+            return _entry(path).model.identity
+    return digest(identity, array_digest(evaluation.scores))[:16]
 
 
 def recall(
@@ -114,6 +136,10 @@ def _saved_scores(path: Path, pairs: PairsToScore) -> np.ndarray:
     unseen = ~np.isin(keys, saved_keys)
     for flattened in _flattened_keys(pairs, unseen):
         keys[unseen] = np.where(np.isin(flattened, saved_keys), flattened, keys[unseen])
+    return _scores_for(keys, saved_keys, saved)
+
+
+def _scores_for(keys: np.ndarray, saved_keys: np.ndarray, saved: np.ndarray) -> np.ndarray:
     places = np.minimum(np.searchsorted(saved_keys, keys), len(saved_keys) - 1)
     return np.where((saved_keys[places] == keys)[:, None], saved[places], np.nan)
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rm_pipeline.curation.exports import SPLITS
+from rm_pipeline.curation.exports import REMOVED, SPLITS
 from rm_pipeline.errors import PipelineError, brief
 from rm_pipeline.evaluation import history
 from rm_pipeline.evaluation.comparison.compare import Compared, choose_incumbent, compare
@@ -63,6 +63,10 @@ def evaluate_file(data: Path, keys: dict[str, str], csv: Path, settings: Setting
     _check_paths(data, csv, endpoints)
     cache, past = csv.parent / CACHE_FOLDER, csv.parent / HISTORY_FOLDER
     files = [data / name for name in find_files(data)[0]] if data.is_dir() else [data]
+    if len(exports := [file.parent for file in files if _split_of(file) == "holdout"]) > 1:
+        raise PipelineError(
+            f"{data} holds the same pairs in several exports. Give --data_path one, such as {exports[0]}."
+        )
     # Joined to its prompt, a transcript is sent as the file has it.
     transcripts = settings.prompt_ablation or any(map(_may_need_turns, endpoints))
 
@@ -94,10 +98,8 @@ def evaluate_file(data: Path, keys: dict[str, str], csv: Path, settings: Setting
         train_pairs = _pairs_to_score(some, root, None) if some else None
 
     evaluator = Evaluator(pairs, settings, FOR_ONE_FILE, cache, settings, train_pairs=train_pairs)
-    candidate, *others = map(evaluator.evaluate, endpoints)
+    candidate, *others = (history.record(past, evaluator.evaluate(endpoint), pairs) for endpoint in endpoints)
     models = Contestants(candidate, others)
-    for model in models.all:
-        history.record(past, model, pairs)
     compared = compare(models, choose_incumbent(models, settings, past, pairs), pairs, settings.judge_on)
 
     notes: list[str] = []
@@ -117,6 +119,8 @@ def _with_a_winner(tables: dict[Path, pa.Table]) -> dict[Path, pa.Table]:
 
 def _split_of(file: Path) -> str | None:
     """Known for a train and a holdout file that lie side by side, as in our exports."""
+    if file.name == REMOVED:  # Most of these nearly repeat a train pair.
+        return "removed"
     return file.stem if file.stem in SPLITS and all(file.with_stem(split).is_file() for split in SPLITS) else None
 
 

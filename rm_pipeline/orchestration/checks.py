@@ -27,6 +27,7 @@ DESCRIPTIONS = {
     "above_baseline": "The candidate is not worse than the n-gram baseline.",
     "column_rules_match": "Each rule of the columns setting matches a file.",
     "labels_hold": "In no file do all models oppose most of the labels.",
+    "snapshots_known": "No model names a snapshot from another output folder, whose split may differ.",
     "settings_last": "No setting from the launchpad is lost in the runs that start by themselves.",
     **audit_checks.CHECKS,
     **evaluation_checks.CHECKS,

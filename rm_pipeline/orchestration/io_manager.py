@@ -1,11 +1,14 @@
 """Hands an asset to those downstream: as an artifact to ours, and as a table to a user's own."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import dagster as dg
 
+from rm_pipeline.curation.summary import TrainingSets
 from rm_pipeline.orchestration.messages import plain_failures
 from rm_pipeline.stages.all import STAGES
+from rm_pipeline.stages.output_folder import remember_split
 from rm_pipeline.stages.tables import table_of
 from rm_pipeline.storage.workspace import Workspace
 
@@ -28,6 +31,10 @@ class ArtifactIOManager(dg.IOManager):
             if options.get(AS_ARTIFACT):
                 return artifact
             table = table_of(artifact, options)
+            if isinstance(artifact.summary, TrainingSets):
+                # A run holds the lock already.
+                with nullcontext() if self._run else self._workspace.locked(context.log.warning):
+                    remember_split(self._workspace, artifact)
         wanted = context.dagster_type.typing_type
         return table.to_pandas() if getattr(wanted, "__module__", "").startswith("pandas") else table
 

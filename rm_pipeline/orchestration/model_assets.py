@@ -23,6 +23,7 @@ from rm_pipeline.settings import ServerSettings
 from rm_pipeline.stages import all as stages
 from rm_pipeline.stages.http_eval import Evaluated, evaluate_models
 from rm_pipeline.stages.model_comparison import Judged, compare_models
+from rm_pipeline.stages.output_folder import unknown_snapshots
 from rm_pipeline.stages.reply_only_pairs import Filtered
 from rm_pipeline.stages.report import OUTPUT
 from rm_pipeline.stages.rule_rewards import score_rules
@@ -58,7 +59,9 @@ def baseline_model(
         yield from run.finish(stages.baseline_model(run.workspace, training_sets), {})
 
 
-@declare(stages.http_eval, "evaluation", {"parquet", "pytorch"}, *evaluation_checks.CHECKS, pool=GPU_POOL)
+@declare(
+    stages.http_eval, "evaluation", {"parquet", "pytorch"}, *evaluation_checks.CHECKS, "snapshots_known", pool=GPU_POOL
+)
 def http_eval(
     context: dg.AssetExecutionContext,
     training_sets: Artifact[TrainingSets],
@@ -86,11 +89,12 @@ def http_eval(
         models = evaluated.summary.all
         # The UI plots each number over the runs, so every model gets a name and a line of its own.
         metadata: dict[str, Any] = {
-            f"{model.model.name}: {model.accuracy_label}": model.headline.accuracy for model in models
+            f"{model.model.name}: {model.accuracy_label}": round(model.headline.accuracy or 0, 4) for model in models
         }
         metadata |= {"models": table(list(map(_row, models))), "sent_sample": evaluated.summary.candidate.sent_sample}
         outcomes = checks.each_of(evaluation_checks.run_checks(models, evaluation.min_coverage))
-        yield from run.finish(evaluated, metadata, outcomes)
+        unknown = unknown_snapshots(run.workspace, training_sets.summary, [model.model for model in models])
+        yield from run.finish(evaluated, metadata, [*outcomes, checks.Check("snapshots_known", unknown)])
 
 
 @declare(

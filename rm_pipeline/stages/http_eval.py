@@ -52,9 +52,9 @@ def evaluate_models(
     named = []
     for endpoint in endpoints:
         model = evaluator.evaluate(endpoint)
-        named.append(model)
         if not model.summary.model.built_in:
-            history.record(workspace.out / history.FOLDER, model, pairs)
+            model = history.record(workspace.out / history.FOLDER, model, pairs)
+        named.append(model)
     floor = None
     if baseline.summary.trained_on and sets.summary.holdout:
         endpoint = Endpoint(name=BASELINE, url="", model=str(baseline.output(baseline_model.FOLDER)))

@@ -8,6 +8,7 @@ from rm_pipeline.curation.split_seed import seed_split_record
 from rm_pipeline.curation.summary import TrainingSets
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.evaluation import history
+from rm_pipeline.evaluation.summary import Model
 from rm_pipeline.models import training_text
 from rm_pipeline.pairs.pair_set import PairSet
 from rm_pipeline.pairs.raw_files import find_files
@@ -21,7 +22,7 @@ from rm_pipeline.storage.artifacts import Artifact
 from rm_pipeline.storage.files import read_arrow, read_json
 from rm_pipeline.storage.own_files import COPIES_FOLDER, OwnFiles
 from rm_pipeline.storage.publishing import Publication, find_manifest
-from rm_pipeline.storage.swap import Content, settle
+from rm_pipeline.storage.swap import Content, link, settle
 from rm_pipeline.storage.workspace import Workspace
 
 RESULT_FOLDERS = {
@@ -82,11 +83,33 @@ def publish(
     workspace.mark_finished(versions)
 
 
+def remember_split(workspace: Workspace, sets: Artifact[TrainingSets]) -> None:
+    """For sets that someone gets, and may train on, without their being published. Call with the lock held."""
+    for name, content in _new_segment(workspace, sets).items():
+        with OwnFiles(workspace.out).replacing(name) as scratch:
+            link(content.source, scratch)
+
+
+def unknown_snapshots(workspace: Workspace, sets: TrainingSets, models: list[Model]) -> str | None:
+    known = {None, sets.snapshot, *(snapshot.id for snapshot in SnapshotStore(OwnFiles(workspace.out)).all())}
+    strangers = [f"{model.name} ({model.snapshot})" for model in models if model.snapshot not in known]
+    if not strangers:
+        return None
+    return (
+        f"{', '.join(strangers)} was trained on a snapshot that {workspace.out} does not have, so it may have seen "
+        "this holdout. If it comes from another output folder, evaluate it there."
+    )
+
+
+def _new_segment(workspace: Workspace, sets: Artifact[TrainingSets]) -> dict[str, Content]:
+    name = sets.summary.record_segment
+    if name is None or (workspace.out / name).exists():
+        return {}
+    return {name: Content(sets.folder / SEGMENT, sets.contents.files[SEGMENT])}
+
+
 def _memory_of(workspace: Workspace, sets: Artifact[TrainingSets], store: SnapshotStore) -> dict[str, Content]:
-    files = {}
-    segment = sets.summary.record_segment
-    if segment and not (workspace.out / segment).exists():
-        files[segment] = Content(sets.folder / SEGMENT, sets.contents.files[SEGMENT])
+    files = _new_segment(workspace, sets)
     listing = raw_files.find(workspace, sets.contents.inputs[raw_files.name])
     if listing and not store.is_newest(sets.summary.snapshot):
         pairs, ledger = PairSet.load(sets), read_arrow(sets.folder / LEDGER)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rm_pipeline.storage.files import read_json, stamp
 from rm_pipeline.storage.hashing import file_digest
-from rm_pipeline.storage.own_files import CHECKSUMS_FOLDER, OwnFiles
+from rm_pipeline.storage.own_files import OwnFiles
 from rm_pipeline.storage.publishing import MANIFEST, OUTDATED_FOLDER, find_manifest
 from rm_pipeline.storage.workspace import Workspace
 
@@ -15,19 +15,19 @@ def published_names(out: Path) -> set[str]:
     if not (manifest := find_manifest(out)):
         return set()
     names = {MANIFEST, *manifest.files}
-    if not (out / CHECKSUMS_FOLDER).exists():  # There is no list of what was set aside.
+    if not OwnFiles(out).wrote(MANIFEST):  # There is no list of what was set aside.
         names |= {path.relative_to(out).as_posix() for path in (out / OUTDATED_FOLDER).rglob("*") if path.is_file()}
     return names
 
 
 def upgrade(workspace: Workspace) -> None:
     """A file counts as unchanged where its size and time are those that the old cache recorded."""
-    old_results = workspace.cache / "results"
-    if not (workspace.out / CHECKSUMS_FOLDER).exists():
+    old_results, own = workspace.cache / "results", OwnFiles(workspace.out)
+    if not own.wrote(MANIFEST):
         records = [read_json(path) or {} for path in old_results.glob("*.json")]
         stamps = {name: found for record in records for name, found in record.get("files", {}).items()}
-        own = OwnFiles(workspace.out)
-        for name in published_names(workspace.out):
+        # The manifest comes last, because its checksum marks the upgrade as done.
+        for name in sorted(published_names(workspace.out), key=lambda name: name == MANIFEST):
             path = workspace.out / name
             is_unchanged = path.is_file() and (name == MANIFEST or stamp(path) == stamps.get(f"outputs/{name}"))
             own.record(name, [file_digest(path)] if is_unchanged else [])

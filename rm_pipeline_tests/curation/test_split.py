@@ -56,6 +56,15 @@ def test_the_same_long_replies_under_a_new_prompt_count_as_seen_and_short_ones_d
     ]
 
 
+def test_pairs_that_get_their_prompts_later_keep_their_side_and_a_trained_reply_is_not_judged_on(split):
+    write_pairs("raw/a.parquet", [("", good, bad) for _, good, bad in pairs_of(range(200))])
+    before = list(map(replies, split(holdout=0.3)))
+    write_pairs("raw/a.parquet", pairs_of(range(200)))
+    assert list(map(replies, split(holdout=0.3))) == before
+    write_pairs("raw/a.parquet", [(chinese(f"new{n}"), f"good {n}", f"other {n}") for n in range(200)])
+    assert not replies(split(holdout=0.3)[1]) & before[0]
+
+
 @pytest.mark.parametrize("weeks", [[5000], [8] * 6])
 def test_a_growing_template_never_swamps_the_holdout(split, weeks):
     write_pairs("raw/0.parquet", pairs_of(range(450)))

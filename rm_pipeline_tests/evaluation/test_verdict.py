@@ -1,6 +1,7 @@
 """The verdict rests on unseen pairs, and its gates hold their error rates."""
 
 import re
+import shutil
 from pathlib import Path
 
 import dagster as dg
@@ -118,6 +119,7 @@ def test_a_model_that_knows_train_by_heart_fails_on_the_holdout(run, serve):
     assert "new is better than old" in run(*servers, "--judge-on", "all")
     exported = ["eval", *servers, "--data_path"]
     assert "new is worse" in invoke(*exported, "out/training_sets/with_prompt", expect=3)
+    assert "in several exports" in invoke(*exported, "out/training_sets", expect=1)
     assert "no held-out pair" in invoke(*exported, "out/training_sets/with_prompt/train.parquet", expect=3)
 
 
@@ -176,3 +178,14 @@ def test_scores_saved_of_flattened_texts_still_serve_as_the_incumbents(serve):
     write_pairs("pairs.parquet", lined)
     invoke("eval", "--server-url", serve(len).url, "--data_path", "pairs.parquet", "--incumbent", "previous")
     assert json_of("rm_http_eval.json")["comparison"]["pairs"] == 60
+
+
+def test_deleting_the_cache_does_not_make_a_lookalike_its_own_incumbent(serve):
+    write_pairs("pairs.parquet", some_pairs(60))
+    flags = ["eval", "--data_path", "pairs.parquet", "--server-url"]
+    invoke(*flags, serve(as_number(scorer(lambda n: True))).url)
+    for _ in range(3):
+        invoke(*flags, serve(as_number(scorer(lambda n: False))).url, "--incumbent", "previous")
+        assert json_of("rm_http_eval.json")["comparison"]["difference"] == -1
+        shutil.rmtree(".rm-cache")
+    assert len(list(Path("rm_eval_history").iterdir())) == 2

@@ -107,6 +107,13 @@ def test_pages_stay_true_and_files_stay_after_a_partial_or_failed_run(project):
     assert_pages_are_true(project.instance)
 
 
+def test_sets_that_were_loaded_but_never_published_keep_their_split(project):
+    assert not project(endpoints={"server_url": [f"http://127.0.0.1:{free_port()}"]}).success
+    trained = set(project.definitions.load_asset_value("training_sets")["pair_id"].to_pylist())
+    assert project(exports={"holdout": 0.9}).success
+    assert not trained & {row["pair_id"] for row in rows_of("out/training_sets/reply_only/holdout.parquet")}
+
+
 def failure_of(result):
     errors = (getattr(event.event_specific_data, "error", None) for event in result.all_events)
     return next(filter(None, map(own_message, filter(None, errors))))
