@@ -66,8 +66,12 @@ def split_pairs(
     known = np.concatenate([published.sides, published.side_of(keys)])
     graph = _Graph.of(everyone, _near_copies(keys, prompt_signatures, published))
     fixed = np.full(len(graph.names), OPEN, np.int8)
+    # A new pair under a known prompt says nothing yet about its replies.
+    was_published = np.isin(keys["pair"], published.keys["pair"])
+    has_known_replies = np.concatenate([np.ones(len(published.keys), bool), was_published])
     for side in (HOLDOUT, TRAIN):  # What was trained on has been seen, whatever else it was.
-        fixed[graph.nodes[known == side]] = side
+        fixed[graph.nodes[known == side, :2]] = side
+        fixed[graph.nodes[(known == side) & has_known_replies, 2]] = side
 
     groups = graph.components(graph.edges)
     nodes = graph.nodes[len(published.keys) :]
@@ -82,7 +86,7 @@ def split_pairs(
     trained_bare = published.keys[(published.keys["prompt"] == NO_TEXT) & (published.sides == TRAIN)]
     sides[(sides == HOLDOUT) & _shares_a_reply(keys, trained_bare)] = BRIDGE
     _bridge_shared_replies(sides, keys, everyone, np.concatenate([published.sides, sides]))
-    _cap_groups(sides, groups[nodes[:, 0]], np.isin(keys["pair"], published.keys["pair"]), most_pairs)
+    _cap_groups(sides, groups[nodes[:, 0]], was_published, most_pairs)
     return sides
 
 

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from rm_pipeline.errors import PipelineError
@@ -166,9 +166,10 @@ def what_it_shows(row):
 
 
 @pytest.mark.slow
-@settings(max_examples=60)
+@settings(max_examples=150, phases=[Phase.generate])
 @given(ROWS, st.lists(STEPS, min_size=3, max_size=6))
-def test_nothing_that_was_trained_on_is_ever_judged_on(split, first, steps):
+def test_nothing_that_was_trained_on_is_ever_judged_on(split, monkeypatch, first, steps):
+    monkeypatch.setattr("rm_pipeline.report.histogram.Histogram.plot", lambda *_: b"")  # Most of a small run's time.
     raw, out = (Path(tempfile.mkdtemp(dir=".")) for _ in range(2))
     write_pairs(raw / "always.parquet", [as_pair(99, "as it is", 0, False)])
     chosen, trained, held = {"holdout": 0.5}, set(), set()
