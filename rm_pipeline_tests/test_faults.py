@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import time
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -166,13 +167,13 @@ def test_bad_servers_half_a_file_and_a_damaged_cache(site, serve):
 
 def test_the_cache_does_not_grow(site):
     def cached():
-        return sorted(path.suffix for path in Path("out/.rm-cache").rglob("*"))
+        return Counter(path.suffix for path in Path("out/.rm-cache").rglob("*"))
 
     before = cached()
     invoke(*site.flags, "out")
     Path("raw/a.parquet").unlink()
     invoke(*site.flags, "out")
-    assert cached() == before
+    assert cached() <= before
 
 
 def test_no_network_with_and_without_cached_models(tmp_path):

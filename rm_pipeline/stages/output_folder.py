@@ -1,6 +1,8 @@
 """What a run does with the output folder before its first stage and after its last."""
 
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from rm_pipeline.curation.exports import FOLDER
@@ -22,7 +24,7 @@ from rm_pipeline.storage.artifacts import Artifact
 from rm_pipeline.storage.files import read_arrow, read_json
 from rm_pipeline.storage.own_files import COPIES_FOLDER, OwnFiles
 from rm_pipeline.storage.publishing import Publication, find_manifest
-from rm_pipeline.storage.swap import Content, link, settle
+from rm_pipeline.storage.swap import Content, settle
 from rm_pipeline.storage.workspace import Workspace
 
 RESULT_FOLDERS = {
@@ -77,7 +79,8 @@ def publish(
         store = SnapshotStore(own)
         shown = plan.artifacts.get(training_sets.name)
         sets = training_sets.find(workspace, shown.version) if shown else None
-        plan.carry_out(own, _memory_of(workspace, sets, store) if sets else {})
+        with _scratch_folder(workspace) as scratch:
+            plan.carry_out(own, _memory_of(workspace, sets, store, scratch) if sets else {})
         if sets:
             store.prune(settings.keep_snapshots, _snapshots_named_by_models(workspace.out))
     workspace.mark_finished(versions)
@@ -85,9 +88,9 @@ def publish(
 
 def remember_split(workspace: Workspace, sets: Artifact[TrainingSets]) -> None:
     """For sets that someone gets, and may train on, without their being published. Call with the lock held."""
-    for name, content in _new_segment(workspace, sets).items():
+    if name := _new_segment(workspace, sets):
         with OwnFiles(workspace.out).replacing(name) as scratch:
-            link(content.source, scratch)
+            shutil.copyfile(sets.folder / SEGMENT, scratch)
 
 
 def unknown_snapshots(workspace: Workspace, sets: TrainingSets, models: list[Model]) -> str | None:
@@ -101,19 +104,34 @@ def unknown_snapshots(workspace: Workspace, sets: TrainingSets, models: list[Mod
     )
 
 
-def _new_segment(workspace: Workspace, sets: Artifact[TrainingSets]) -> dict[str, Content]:
+def _new_segment(workspace: Workspace, sets: Artifact[TrainingSets]) -> str | None:
     name = sets.summary.record_segment
-    if name is None or (workspace.out / name).exists():
-        return {}
-    return {name: Content(sets.folder / SEGMENT, sets.contents.files[SEGMENT])}
+    return name if name and not (workspace.out / name).exists() else None
 
 
-def _memory_of(workspace: Workspace, sets: Artifact[TrainingSets], store: SnapshotStore) -> dict[str, Content]:
-    files = _new_segment(workspace, sets)
+@contextmanager
+def _scratch_folder(workspace: Workspace) -> Iterator[Path]:
+    """The record and the snapshots must keep no link into the cache, or damage there would reach them."""
+    folder = workspace.cache / "scratch"
+    folder.mkdir(exist_ok=True)
+    try:
+        yield folder
+    finally:
+        for path in folder.iterdir():
+            path.unlink()
+
+
+def _memory_of(
+    workspace: Workspace, sets: Artifact[TrainingSets], store: SnapshotStore, scratch: Path
+) -> dict[str, Content]:
+    files = {}
+    if name := _new_segment(workspace, sets):
+        (scratch / SEGMENT).unlink(missing_ok=True)  # A killed run's may be linked into the record.
+        files[name] = Content(shutil.copyfile(sets.folder / SEGMENT, scratch / SEGMENT), sets.contents.files[SEGMENT])
     listing = raw_files.find(workspace, sets.contents.inputs[raw_files.name])
     if listing and not store.is_newest(sets.summary.snapshot):
         pairs, ledger = PairSet.load(sets), read_arrow(sets.folder / LEDGER)
-        files |= store.prepare(sets.summary, listing.summary, pairs, ledger, sets.output(FOLDER), workspace.cache)
+        files |= store.prepare(sets.summary, listing.summary, pairs, ledger, sets.output(FOLDER), scratch)
     return files
 
 

@@ -39,7 +39,7 @@ def test_materialize_all_under_a_plain_dagster_dev(page):
         wait_for(lambda: run_statuses(url) == [])
         page.set_default_timeout(60_000)
         page.goto(f"{url}/asset-groups")
-        page.get_by_text("reply_only_pairs").first.wait_for()
+        page.get_by_text("preparation").first.wait_for()
         page.get_by_role("button", name="Materialize all").click()
         page.get_by_text("Launched run").wait_for()
         wait_for(lambda: {"SUCCESS", "FAILURE"} & set(run_statuses(url)), seconds=200)
