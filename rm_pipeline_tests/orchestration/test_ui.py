@@ -1,4 +1,3 @@
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -55,7 +54,7 @@ def test_materialize_all_under_a_plain_dagster_dev(page):
 
         page.goto(f"{url}/assets/report")
         with page.expect_popup() as opened:
-            page.get_by_role("link", name=re.compile(r"http://127\.0\.0\.1:\d+/[0-9a-f]{32}")).first.click()
+            page.get_by_role("row").filter(has_text="Open the report").get_by_role("link").first.click()
         expect(opened.value).to_have_title("Reward model report: sample")
 
         before = len(run_statuses(url))
