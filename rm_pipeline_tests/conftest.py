@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -26,6 +27,12 @@ def isolated(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name == "DAGSTER_HOME" or (name.startswith("RM_PIPELINE_") and not name.startswith("RM_PIPELINE_TEST_")):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def usual_sigterm():
+    """An earlier Dagster run may have replaced the handler, and a forked process pool could then never be ended."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session")
