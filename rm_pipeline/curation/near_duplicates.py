@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from rm_pipeline.curation.near_copies import LINKS_AT_ONCE, find_links
 from rm_pipeline.curation.shingles import normalized
 from rm_pipeline.pairs.pair_set import SIDES, PairSet
+from rm_pipeline.statistics import mask_of
 from rm_pipeline.storage.hashing import mixed
 
 # A shorter reply, such as "Yes, it does", fits many questions.
@@ -101,10 +102,8 @@ def _prompt_edits(pairs: PairSet, links: np.ndarray, threshold: float) -> np.nda
     is_edit = []
     for start in range(0, len(links), PROMPT_EDITS_AT_ONCE):
         some = links[start : start + PROMPT_EDITS_AT_ONCE]
-        wanted = np.zeros(len(pairs), bool)
-        wanted[some] = True
         prompts: dict[int, Outline] = {}
-        for positions, batch in pairs.batches(wanted, ["prompt"]):
+        for positions, batch in pairs.batches(mask_of(some, len(pairs)), ["prompt"]):
             prompts.update(zip(positions.tolist(), outlines(batch["prompt"]), strict=True))
         is_edit += [is_small_edit(prompts[later], prompts[earlier], threshold) for later, earlier in some.tolist()]
     return links[np.array(is_edit, bool)]

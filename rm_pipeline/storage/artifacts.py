@@ -11,11 +11,10 @@ from rm_pipeline.execution.parallel import ordered_map
 from rm_pipeline.execution.workers import Workers
 from rm_pipeline.records import Record
 from rm_pipeline.storage.files import Batches, read_json, write_arrow, write_json
-from rm_pipeline.storage.hashing import checksum, digest
+from rm_pipeline.storage.hashing import CHECKSUM_SUFFIX, checksum, digest
 
 OUTPUTS = "outputs"
 DESCRIPTION = "artifact.json"
-CHECKSUM_SUFFIX = ".xxh128"
 
 Summary = TypeVar("Summary", bound=Record)
 

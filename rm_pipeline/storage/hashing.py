@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+CHECKSUM_SUFFIX = ".xxh128"
+
 
 def digest(*parts: Any) -> str:
     """A stable name for JSON-like values."""

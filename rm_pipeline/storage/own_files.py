@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from rm_pipeline.storage.files import atomic_path, read_json, write_json
-from rm_pipeline.storage.hashing import checksum, file_digest
+from rm_pipeline.storage.hashing import CHECKSUM_SUFFIX, checksum, file_digest
 
 # A file of checksums per file written. One list for all would lose entries when two evaluations share a folder.
 CHECKSUMS_FOLDER = ".rm-written"
@@ -25,7 +25,7 @@ class OwnFiles:
 
     def names(self) -> set[str]:
         records = self.folder / CHECKSUMS_FOLDER
-        return {path.relative_to(records).with_suffix("").as_posix() for path in records.rglob("*.xxh128")}
+        return {path.relative_to(records).with_suffix("").as_posix() for path in records.rglob(f"*{CHECKSUM_SUFFIX}")}
 
     def wrote(self, name: str) -> bool:
         return self._checksums_path(name).is_file()
@@ -82,4 +82,4 @@ class OwnFiles:
         return self.folder / COPIES_FOLDER / datetime.now().strftime("%Y%m%d-%H%M%S-%f")
 
     def _checksums_path(self, name: str) -> Path:
-        return self.folder / CHECKSUMS_FOLDER / f"{name}.xxh128"
+        return self.folder / CHECKSUMS_FOLDER / f"{name}{CHECKSUM_SUFFIX}"

@@ -10,8 +10,9 @@ from filelock import FileLock, Timeout
 
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.execution.workers import Workers
-from rm_pipeline.storage.artifacts import CHECKSUM_SUFFIX, Stored, read_stored
+from rm_pipeline.storage.artifacts import Stored, read_stored
 from rm_pipeline.storage.files import read_json, remove_scratch_files, write_json
+from rm_pipeline.storage.hashing import CHECKSUM_SUFFIX
 
 CACHE_FOLDER = ".rm-cache"
 
