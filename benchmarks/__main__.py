@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks import corpus, data_jobs, model_jobs, training
+from benchmarks import corpus, data_jobs, labels, model_jobs, training
 from benchmarks.measuring import PRODUCT, measure
 from rm_pipeline.sample import write_sample
 
@@ -14,6 +14,7 @@ JOBS = {
     for job in (
         *(data_jobs.prepare, data_jobs.unigram, data_jobs.formats, data_jobs.chain, data_jobs.scale),
         *(model_jobs.rewards, model_jobs.evaluate, model_jobs.serve, model_jobs.start_up, training.train),
+        labels.labels,
     )
 }
 

@@ -20,6 +20,7 @@ ASSET_NAMES = (
     "baseline_model",
     "reward_model",
     "http_eval",
+    "label_review",
     "model_comparison",
     "released_model",
     "report",

@@ -72,11 +72,11 @@ class ClusteredMean:
 
         return float(stdtrit(max(1, self.freedom), 0.5 + level / 2))
 
-    def share_interval(self) -> list[float]:
+    def share_interval(self, level: float = 0.95) -> list[float]:
         """For values of 0 and 1: Wilson's interval on the number of independent items that would vary as much."""
         spread = self.mean * (1 - self.mean)
         count = spread / self.variance if self.variance > 1e-15 else self.clusters
-        low, high = _wilson(self.mean, min(count, self.items), self.critical())
+        low, high = _wilson(self.mean, min(count, self.items), self.critical(level))
         return [max(0.0, min(self.mean, float(low))), min(1.0, max(self.mean, float(high)))]
 
     @property

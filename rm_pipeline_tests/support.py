@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -69,6 +70,21 @@ def save_records(name, records):
 
 def some_pairs(count, tag="a"):
     return [(f"question {tag}{n}", f"good {tag}{n}" + " yes" * (n % 7), f"bad {tag}{n}") for n in range(count)]
+
+
+def learnable_pairs(count, seed=0):
+    """The better reply has the word "clear" where the other has "vague". Lengths tell nothing."""
+    noise = random.Random(seed)
+
+    def reply(word):
+        words = [word, *(f"w{noise.randrange(500)}" for _ in range(noise.randrange(3, 9)))]
+        return " ".join(noise.sample(words, len(words)))
+
+    return [(f"{noise.getrandbits(64):x}?", reply("clear"), reply("vague")) for _ in range(count)]
+
+
+def flipped(pairs, rows):
+    return [(prompt, b, a) if row in rows else (prompt, a, b) for row, (prompt, a, b) in enumerate(pairs)]
 
 
 def rows_of(path):

@@ -72,7 +72,7 @@ def test_diff_says_which_pairs_came_went_or_changed_and_why(publish):
         "old-name.parquet renamed to new-name.parquet",
         "near_duplicates 0.8 -> 0.9",
         "Came 2 to train, with new.parquet",
-        f"Changed 1 in train, the label was flipped {ids[2]} kept.parquet, row 0",
+        f"Changed 1 in train, the label was flipped {ids[2]} kept.parquet, index 0",
         f"Went 1 from train, now dropped as contradiction {ids[3]}",
         f"Went 1 from train, no longer in kept.parquet {ids[6]}",
         "Went 2 from train, with gone.parquet",

@@ -72,9 +72,9 @@ def test_unchanged_results_are_replaced_without_a_copy_even_in_a_moved_folder_wi
 def test_an_output_folder_hides_no_raw_file(run):
     write_pairs("raw/batch2/b.parquet", some_pairs(5, "b"))
     assert "holds b.parquet, which is not a result" in run(out="raw/batch2", expect=1)
-    assert "45 pairs from 2 file(s)" in run(out="raw/results")
+    assert "45 pairs from 2 files" in run(out="raw/results")
     first = outputs_of("raw/results")
-    assert "45 pairs from 2 file(s)" in run(out="raw/results")
+    assert "45 pairs from 2 files" in run(out="raw/results")
     assert outputs_of("raw/results") == first
 
     run("--quantile", "0.5", out="raw/results", until="length_stats")

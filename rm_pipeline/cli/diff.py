@@ -35,7 +35,7 @@ def command(settings: Settings, first: str, second: str, list_all: bool) -> None
     for (kind, why), count in sorted(counts.items()):
         totals[kind] += count
         lines.append((kind.capitalize(), f"{count:,} {why}"))
-        lines += [("", f"  {c.pair_id}  {c.source_file}, row {c.source_row}") for c in listed[kind, why]]
+        lines += [("", f"  {c.pair_id}  {c.place}") for c in listed[kind, why]]
         if count > len(listed[kind, why]):
             lines.append(("", f"  and {count - EXAMPLES:,} more; --all lists them"))
     total = ", ".join(f"{totals[kind]:,} {kind}" for kind in ("came", "went", "changed"))

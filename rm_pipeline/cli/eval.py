@@ -51,11 +51,9 @@ def command(
     summaries = [model.summary for model in found.models.all]
     warnings = warnings_for(summaries, settings.min_coverage)
     if report:
-        from rm_pipeline.report.page import write_page
-        from rm_pipeline.storage.own_files import OwnFiles
+        from rm_pipeline.report.page import write_evaluation_page
 
-        with OwnFiles(report.parent, found.notes.append).replacing(report.name) as scratch:
-            write_page(scratch, data_path.name, summaries, found.compared, warnings)
+        write_evaluation_page(report, data_path.name, found, save_csv, settings)
     if print_each:
         click.echo("\n".join(per_pair_lines(found.models.candidate.scores.tolist())))
     click.echo(eval_summary(summaries, found.compared, warnings + found.notes, found.without_winner, save_csv, report))

@@ -8,6 +8,7 @@ from rm_pipeline.cli.lines import Line, aligned, understood_lines
 from rm_pipeline.cli.options import with_settings
 from rm_pipeline.errors import PipelineError
 from rm_pipeline.settings import ReadingSettings, Settings
+from rm_pipeline.wording import count_of
 
 SHOWN_CHARACTERS = 240
 
@@ -38,14 +39,17 @@ def _as_in_a_run(name: str, file: Path, settings: Settings) -> str:
 
 def _lines(name: str, file: Path, settings: Settings) -> Iterator[Line]:
     from rm_pipeline.reading.columns import hints_for
-    from rm_pipeline.reading.pairs import PairReader, ReadOptions
+    from rm_pipeline.reading.decisions import read_decisions
+    from rm_pipeline.reading.pairs import PairReader, ReadOptions, named_errors
     from rm_pipeline.reading.splits import is_test_file
 
     hints = hints_for(name, settings.columns)
     reader = PairReader(file, name, ReadOptions(hints, extremes_only=settings.pairs == "best_worst"))
     batch = next(iter(reader), None)
     if batch is None or reader.understood is None:
-        yield "Shape", "no rows"
+        with named_errors(file):
+            decisions = read_decisions(file, name)
+        yield "Shape", "no rows" if decisions is None else f"{count_of(len(decisions), 'decision')} on labels"
         return
     yield "Shape", reader.understood.shape
     yield from understood_lines(reader.understood)

@@ -7,13 +7,15 @@ from typing import Any
 from rm_pipeline.cli.lines import Line, aligned, understood_lines
 from rm_pipeline.cli.summary import model_lines, shown
 from rm_pipeline.evaluation.comparison.records import Comparison
-from rm_pipeline.pairs.summary import Cleaned, some_of
+from rm_pipeline.pairs.summary import Cleaned
 from rm_pipeline.releases.gate import in_words
 from rm_pipeline.releases.timeline import Entry
 from rm_pipeline.settings import SAMPLE_FOLDER, Settings
 from rm_pipeline.stages import all as stages
+from rm_pipeline.stages.label_review import PAGE, TO_REVIEW
 from rm_pipeline.storage.artifacts import Summary
 from rm_pipeline.storage.stage import Stage
+from rm_pipeline.wording import count_of, some_of
 
 IGNORED_NAMES, SHOWN_READINGS = 5, 20
 
@@ -57,7 +59,7 @@ def run_summary(settings: Settings, results: RunResults, warnings: Sequence[str]
 def _data_lines(settings: Settings, results: RunResults) -> Iterator[Line]:
     counts = results.of(stages.reply_only_pairs) or results.of(stages.cleaned_pairs)
     if listing := results.of(stages.raw_files):
-        source = f"{len(listing.files):,} file(s) in {shown(settings.raw_folder)}"
+        source = f"{count_of(len(listing.files), 'file')} in {shown(settings.raw_folder)}"
         if settings.raw == SAMPLE_FOLDER:
             source += " (the model-written sample; use --raw for your own)"
         yield "Read", f"{counts.read:,} pairs from {source}" if counts else source
@@ -81,6 +83,8 @@ def _reading_lines(cleaned: Cleaned) -> Iterator[Line]:
         yield from ((label, opening + text) for label, text in understood_lines(understood))
     if len(readings) > SHOWN_READINGS:
         yield "Columns", f"and {len(readings) - SHOWN_READINGS:,} more ways, which rm-pipeline inspect shows"
+    if cleaned.decided.files:
+        yield "Decisions", f"{_counted('', cleaned.decided.effects) or 'none'}, from {some_of(cleaned.decided.files)}"
     if cleaned.test_note:
         yield "Test data", cleaned.test_note
 
@@ -96,6 +100,8 @@ def _curation_lines(results: RunResults) -> Iterator[Line]:
             line += f" (longer wins {sets.longer_wins_before_balancing:.1%} -> {sets.longer_wins:.1%})"
         yield "Training", line
         yield "Snapshot", sets.snapshot
+    if (review := results.of(stages.label_review)) and review.listed:
+        yield "To review", f"the {review.listed:,} most doubted of {review.pairs:,} labels, in {TO_REVIEW} and {PAGE}"
 
 
 def _model_lines(results: RunResults) -> Iterator[Line]:

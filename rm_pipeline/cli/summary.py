@@ -9,10 +9,11 @@ import click
 from rm_pipeline.cli.lines import Line, aligned, printable
 from rm_pipeline.evaluation.comparison.compare import Compared
 from rm_pipeline.evaluation.comparison.records import Comparison
-from rm_pipeline.evaluation.comparison.verdict import count_of, unmet_requirement
+from rm_pipeline.evaluation.comparison.verdict import unmet_requirement
 from rm_pipeline.evaluation.figures.records import Estimate, GroupFigures
 from rm_pipeline.evaluation.summary import ModelSummary
 from rm_pipeline.settings import Settings
+from rm_pipeline.wording import count_of
 
 REQUIREMENT_NOT_MET = 3
 
@@ -63,7 +64,7 @@ def model_lines(model: ModelSummary, *, detailed: bool = False) -> Iterator[Line
     yield "Evaluation", f"{line}; {counts}"
     if not detailed and about.built_in:
         return
-    yield "", f"longer wins {found.longer_wins:.1%}; length-controlled {_estimate(found.length_controlled)}"
+    yield "", f"picking the longer {found.longer_wins:.1%}; length-controlled {_estimate(found.length_controlled)}"
     if mean := found.accuracy_over_subsets:
         covered = f"{mean.pairs:,} of {count_of(found.pairs, 'pair')}"
         yield "", f"mean over {count_of(mean.subsets, 'subset')} {mean.accuracy:.1%}, covering {covered}"

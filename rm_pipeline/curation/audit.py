@@ -7,15 +7,18 @@ import numpy as np
 import pyarrow as pa
 
 from rm_pipeline.curation import features
-from rm_pipeline.curation.checks import run_checks
-from rm_pipeline.curation.conflicts import blank_prompt_collisions, in_cycles, opposed_files
+from rm_pipeline.curation.checks import files_losing_most, is_biased, run_checks
+from rm_pipeline.curation.conflicts import blank_prompt_collisions, in_cycles
+from rm_pipeline.curation.labels.assessment import Assessment
 from rm_pipeline.curation.summary import Audit, Bias, Drift, GroupAudit
 from rm_pipeline.pairs.cleaned_batches import HASHES
 from rm_pipeline.pairs.lengths import LENGTH_GAP, LengthStats, find_cutoff, signed_gaps
 from rm_pipeline.pairs.pair_set import PairSet, groups_of
 from rm_pipeline.settings import AuditSettings, LengthSettings
-from rm_pipeline.statistics import Rate, win_rate
+from rm_pipeline.statistics import Rate, sample_by_hash, win_rate
 from rm_pipeline.storage.files import side_by_side
+
+EXAMPLES_EACH = 3
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,14 @@ class Measures:
 
 
 def audit_pairs(
-    pairs: PairSet, found: pa.Table, newest_files: list[str], lengths: LengthStats, settings: AuditSettings
-) -> tuple[Audit, pa.Table]:
-    """From the features `found` in each pair read. The table has a row per flagged pair."""
+    pairs: PairSet,
+    found: pa.Table,
+    labels: Assessment,
+    newest_files: list[str],
+    lengths: LengthStats,
+    settings: AuditSettings,
+) -> tuple[Audit, pa.Table, dict[str, list[int]]]:
+    """From the features `found` in each pair read. With a row per flagged pair, and a few positions per finding."""
     measures = _measure(pairs, found, settings.max_length)
     audit = Audit(
         max_length=settings.max_length,
@@ -58,11 +66,37 @@ def audit_pairs(
         files={s.name: measures.summary(np.arange(s.start, s.start + s.pairs)) for s in pairs.sources},
         subsets={name: measures.summary(rows) for name, rows in groups_of(pairs.index["subset"]).items()},
         drift=_drift(pairs, measures, newest_files, lengths),
-        opposed_files=opposed_files(pairs),
+        label_noise=labels.noise,
+        opposed_files=labels.opposed_files,
     )
     flags = measures.flags | {"in_opposed_file": _in_files(pairs, [file.file for file in audit.opposed_files])}
     flagged = side_by_side(pairs.origins(), flags).filter(pairs.kept & np.any(list(flags.values()), axis=0))
-    return audit.model_copy(update={"findings": run_checks(audit, settings)}), flagged
+    findings = run_checks(audit, settings)
+    examples = _examples(pairs, measures, audit, settings)
+    return audit.model_copy(update={"findings": findings}), flagged, examples
+
+
+def _examples(pairs: PairSet, measures: Measures, audit: Audit, settings: AuditSettings) -> dict[str, list[int]]:
+    def following_the_bias(features: list[str]) -> np.ndarray:
+        rates = {name: audit.overall.bias[name].after_filter for name in features}
+        masks = [
+            measures.leads[name] == np.sign((rate.share or 0) - 0.5)
+            for name, rate in rates.items()
+            if is_biased(rate, settings.max_bias)
+        ]
+        return pairs.kept & np.any(masks, axis=0)
+
+    flags, gaps = measures.flags, np.abs(signed_gaps(pairs))
+    masks = {
+        "drop_rate": ~pairs.kept & _in_files(pairs, files_losing_most(audit.files, settings.max_drop_rate)),
+        "length_bias": following_the_bias(["longer"]) & (gaps >= np.median(gaps[pairs.kept])),
+        "style_bias": following_the_bias(list(features.STYLES)),
+        "truncation": pairs.kept & flags["too_long_with_prompt"],
+        "label_conflicts": flags["in_cycle"] | flags["opposed_without_prompt"],
+        "drift": pairs.kept & _in_files(pairs, audit.drift.newest_files if audit.drift else []),
+    }
+    # In the order of their prompts, so that the pairs of one cycle stand together.
+    return {name: sample_by_hash(pairs.clusters, mask, EXAMPLES_EACH).tolist() for name, mask in masks.items()}
 
 
 def _measure(pairs: PairSet, found: pa.Table, max_length: int) -> Measures:

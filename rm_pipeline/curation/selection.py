@@ -12,19 +12,21 @@ from rm_pipeline.curation.near_duplicates import find_originals
 from rm_pipeline.curation.signatures import NO_TEXT, Signed, replies_key
 from rm_pipeline.curation.splitting import BRIDGE, HOLDOUT, OPEN, SURPLUS, TRAIN, split_pairs
 from rm_pipeline.errors import PipelineError
+from rm_pipeline.pairs.decisions import DECISION_COLUMNS
 from rm_pipeline.pairs.lengths import signed_gaps
 from rm_pipeline.pairs.pair_set import SIDES, PairSet
+from rm_pipeline.reading.places import PLACE_COLUMNS
 from rm_pipeline.settings import TrainingSetSettings
 from rm_pipeline.statistics import mask_of, sample_by_hash, win_rate
 from rm_pipeline.storage.files import side_by_side
 from rm_pipeline.storage.hashing import mixed
 
-EXPORTED = ["margin", "has_details"]
+EXPORTED = ["margin", "has_details", *PLACE_COLUMNS, *DECISION_COLUMNS]
 
 
 @dataclass(frozen=True)
 class Selection:
-    # A row per pair read: its origin, its split, the reason why it is in no set, what it matched, and its margin.
+    # A row per pair read: its origin, its split, why it is in no set, what it matched, its margin and any decision.
     # The split is train, holdout, removed, or null for a pair that was dropped before.
     ledger: pa.Table
     removed: dict[str, int]

@@ -12,7 +12,7 @@ from rm_pipeline.curation.near_copies import PERMUTATIONS, signatures
 from rm_pipeline.curation.shingles import normalized
 from rm_pipeline.pairs.pair_set import SIDES
 from rm_pipeline.reading.batches import TEXTS, questions
-from rm_pipeline.storage.hashing import mixed
+from rm_pipeline.storage.hashing import EMPTY_HASH, mixed
 
 INPUT_COLUMNS = (*TEXTS, "turns", "pair_key", "raw_prompt_hash")
 # `pair` and `raw_prompt` come from the raw texts. The others are equal for cleaned texts that differ only in case,
@@ -21,7 +21,7 @@ KEYS = np.dtype([*((name, np.uint64) for name in ("pair", "raw_prompt", *TEXTS))
 KEY_SCHEMA = pa.schema((name, pa.from_numpy_dtype(KEYS[name])) for name in KEYS.names or ())
 SIGNATURE = pa.binary(PERMUTATIONS)
 SCHEMA = pa.schema([*KEY_SCHEMA, ("whole_prompt", pa.uint64()), *((f"{name}_signature", SIGNATURE) for name in TEXTS)])
-NO_TEXT = np.uint64(xxhash.xxh3_64_intdigest(b""))
+NO_TEXT = EMPTY_HASH
 # Two replies of this length together, about 16 words or 27 Chinese characters, do not meet again by chance.
 LONG_REPLIES_BYTES = 80
 

@@ -2,6 +2,8 @@
 
 from pydantic import JsonValue
 
+from rm_pipeline.curation.labels.assessment import OpposedFile
+from rm_pipeline.curation.labels.noise import FileNoise
 from rm_pipeline.records import Record
 from rm_pipeline.statistics import Rate
 
@@ -33,18 +35,14 @@ class Drift(Record):
     older_pairs_put_out: int
 
 
-class OpposedFile(Record):
-    file: str
-    agreement: float
-    pairs: int
-
-
 class Audit(Record):
     max_length: int
     overall: GroupAudit
     files: dict[str, GroupAudit]
     subsets: dict[str, GroupAudit]
     drift: Drift | None
+    # Of each file that has enough pairs.
+    label_noise: dict[str, FileNoise]
     opposed_files: list[OpposedFile]
     # A message for each check that fails, and None for the others.
     findings: dict[str, str | None] = {}

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from rm_pipeline.evaluation.summary import ModelSummary
+from rm_pipeline.wording import count_of
 
 CHECKS = {
     "evaluation_coverage": "Enough pairs got a score on both sides.",
@@ -76,7 +77,7 @@ def _template_loss(summary: ModelSummary) -> str | None:
     faults = [f"leaves out {' and '.join(loss.left_out)}"] if loss.left_out else []
     if loss.pairs_made_equal:
         faults.append(
-            f"makes both sides of {loss.pairs_made_equal:,} pair(s) equal, such as {loss.pair_ids[0]}. "
+            f"makes both sides of {count_of(loss.pairs_made_equal, 'pair')} equal, such as {loss.pair_ids[0]}. "
             "Those ties are the template's, not the model's"
         )
     return f"its chat template {', and '.join(faults)}. The plain exports and renders show all of it as text."

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from rm_pipeline.pairs.cleaned_batches import HASHES
 from rm_pipeline.pairs.duplicates import group_ids
-from rm_pipeline.pairs.pair_set import ORIGIN_SCHEMA, SIDES, PairSet, groups_of
+from rm_pipeline.pairs.pair_set import ORIGIN_SCHEMA, SIDES, PairSet, clusters_of, groups_of, has_prompt
 from rm_pipeline.reading.batches import PAIR_SCHEMA, TEXT_COLUMNS, TEXTS
+from rm_pipeline.reading.places import PLACE_COLUMNS
 from rm_pipeline.statistics import mask_of
 from rm_pipeline.storage.files import side_by_side
-from rm_pipeline.storage.hashing import text_hashes
 
 TEXT_SCHEMA = pa.schema(PAIR_SCHEMA.field(name) for name in TEXT_COLUMNS)
 GROUPINGS = {"subsets": "subset", "files": "source_file", "splits": "split"}
@@ -47,12 +47,11 @@ class PairsToScore:
 
     @cached_property
     def clusters(self) -> np.ndarray:
-        """The prompt or, where there is none, the chosen reply."""
-        return np.where(self.has_prompt, self.column("prompt_hash"), self.column("chosen_hash"))
+        return clusters_of(self.index)
 
     @cached_property
     def has_prompt(self) -> np.ndarray:
-        return self.column("prompt_hash") != text_hashes(pa.array([""]))
+        return has_prompt(self.index)
 
     def judged(self, judge_on: str) -> np.ndarray:
         """A mask of the pairs behind a verdict. A pair of no known split is taken to be unseen."""
@@ -80,6 +79,9 @@ class PairsToScore:
     def origins(self) -> pa.Table:
         return self.index.select(ORIGIN_SCHEMA.names)
 
+    def places(self) -> pa.Table:
+        return self.index.select([*ORIGIN_SCHEMA.names, *PLACE_COLUMNS])
+
     def batch_of(self, rows: np.ndarray) -> pa.RecordBatch:
         """The texts of these pairs, in the order given."""
         mask = mask_of(rows, len(self))
@@ -89,7 +91,7 @@ class PairsToScore:
 
     def texts(self, rows: np.ndarray) -> pa.Table:
         """The origins and texts of these pairs, in the order given."""
-        return side_by_side(self.origins().take(rows), self.batch_of(rows).select(TEXTS))
+        return side_by_side(self.places().take(rows), self.batch_of(rows).select(TEXTS))
 
 
 def history_keys(prompt: np.ndarray, chosen: np.ndarray, reject: np.ndarray) -> np.ndarray:

@@ -24,6 +24,7 @@ from rm_pipeline.evaluation.text.choice import FOR_ONE_FILE
 from rm_pipeline.models.token_counter import TokenCounter
 from rm_pipeline.models.tokenizer import Tokenizer
 from rm_pipeline.pairs.duplicates import group_ids
+from rm_pipeline.pairs.excerpts import write_sheet
 from rm_pipeline.pairs.lengths import count_batch
 from rm_pipeline.pairs.pair_set import SIDES
 from rm_pipeline.pairs.raw_files import find_files
@@ -32,9 +33,10 @@ from rm_pipeline.reading.columns import hints_for
 from rm_pipeline.reading.formats import read_rows
 from rm_pipeline.reading.pair_ids import pair_ids
 from rm_pipeline.reading.pairs import PairReader, ReadOptions
+from rm_pipeline.reading.places import PLACE_COLUMNS
 from rm_pipeline.reading.rows import Column
 from rm_pipeline.settings import Settings
-from rm_pipeline.storage.eval_files import HISTORY_FOLDER, REGRESSED, REVIEW, beside, companions, is_result
+from rm_pipeline.storage.eval_files import HISTORY_FOLDER, REGRESSED, REVIEW, SHEETS, beside, companions, is_result
 from rm_pipeline.storage.files import side_by_side, write_json, write_parquet
 from rm_pipeline.storage.hashing import text_hashes
 from rm_pipeline.storage.own_files import OwnFiles
@@ -141,8 +143,9 @@ def _write_results(
         write(beside(path, "json"), write_json, summary)
         write(path, write_csv, scored)
         write(beside(path, "parquet"), write_parquet, side_by_side(pairs.origins(), scored))
-    write(beside(csv, REGRESSED), write_parquet, compared.regressed)
-    write(beside(csv, REVIEW), write_parquet, compared.review)
+    for name, listing in ((REGRESSED, compared.regressed), (REVIEW, compared.review)):
+        write(beside(csv, name), write_parquet, listing)
+        write(beside(csv, SHEETS[name]), write_sheet, listing)
 
 
 def _check_paths(data: Path, csv: Path, endpoints: Sequence[Endpoint]) -> None:
@@ -179,7 +182,7 @@ def _pairs_to_score(files: dict[Path, pa.Table], root: Path, tokenizer: Tokenize
     else:
         lengths = [pc.utf8_length(table[side]) for side in SIDES]
     index = side_by_side(
-        table.select(["source_row", "subset", "chosen_rank", "reject_rank"]),
+        table.select(["source_row", *PLACE_COLUMNS, "subset", "chosen_rank", "reject_rank"]),
         {"source_file": pa.array([file.relative_to(root).as_posix() for file in files]).take(file_numbers)},
         {"split": pa.array(list(map(_split_of, files)), pa.string()).take(file_numbers)},
         {"pair_id": pair_ids(table["pair_key"].to_numpy())},

@@ -1,6 +1,7 @@
 """Asset checks. A blocking one fails its step with its own words, before anything is published; the others warn."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import dagster as dg
@@ -11,6 +12,7 @@ from rm_pipeline.evaluation import checks as evaluation_checks
 from rm_pipeline.evaluation.comparison.records import Comparison
 from rm_pipeline.evaluation.comparison.verdict import unmet_requirement
 from rm_pipeline.evaluation.endpoints import BASELINE
+from rm_pipeline.evaluation.summary import Model
 from rm_pipeline.models.checkpoint import TrainedModel
 from rm_pipeline.pairs.pair_set import PairCounts
 from rm_pipeline.reading.columns import hints_for
@@ -29,6 +31,7 @@ DESCRIPTIONS = {
     "column_rules_match": "Each rule of the columns setting matches a file.",
     "labels_follow_scores": "No pair's scores speak against its label.",
     "margins_usable": "Margins are of a size that trainers can use, and exist where a smallest one is asked for.",
+    "decisions_apply": "Each decisions file is filled in, and each of its decisions names a pair that was read.",
     "pairs_fit_the_model": "Few train pairs are too long for the model, or the same tokens on both sides.",
     "earned_its_release": "The trained model passes the gate.",
     "labels_hold": "In no file do all models oppose most of the labels.",
@@ -116,6 +119,14 @@ def above_baseline(found: Comparison) -> Check:
     problem = f"On the holdout, {found.candidate} is worse than the n-gram baseline. Check the model and --render."
     problem = found.sentence if found.incumbent == BASELINE else problem
     return Check("above_baseline", problem if found.below_baseline else None)
+
+
+def snapshots_known(strangers: list[Model], out: Path) -> Check:
+    problem = (
+        f"{', '.join(f'{model.name} ({model.snapshot})' for model in strangers)} was trained on a snapshot that {out} "
+        "does not have, so it may have seen this holdout. If it comes from another output folder, evaluate it there."
+    )
+    return Check("snapshots_known", problem if strangers else None)
 
 
 def column_rules_match(rules: list[str], names: list[str]) -> Check:

@@ -15,13 +15,14 @@ from rm_pipeline.pairs.lengths import LengthStats
 from rm_pipeline.pairs.raw_files import RawListing
 from rm_pipeline.pairs.summary import Cleaned
 from rm_pipeline.stages import all as stages
+from rm_pipeline.stages.data_audit import audit_data
 from rm_pipeline.stages.length_stats import HISTOGRAM, THUMBNAIL
 from rm_pipeline.stages.raw_files import list_raw_files
 from rm_pipeline.stages.reply_only_pairs import Filtered
 from rm_pipeline.stages.training_sets import build_training_sets
 from rm_pipeline.storage.artifacts import Artifact
 
-CLEANING_CHECKS = ("not_empty", "column_rules_match", "labels_follow_scores", "margins_usable")
+CLEANING_CHECKS = ("not_empty", "column_rules_match", "labels_follow_scores", "margins_usable", "decisions_apply")
 
 
 @declare(stages.raw_files, "preparation", {"file"}, "settings_last")
@@ -57,10 +58,12 @@ def cleaned_pairs(
             checks.column_rules_match(storage.columns, [file.file for file in counts.files]),
             checks.Check("labels_follow_scores", counts.label_problem),
             checks.Check("margins_usable", counts.margin_problem),
+            checks.Check("decisions_apply", counts.decided.problem),
         ]
         metadata = {
             "read": counts.read,
             "dropped": counts.dropped,
+            "decisions": counts.decided.effects,
             "files": table(files),
             "columns": roles_table(counts),
         }
@@ -82,8 +85,8 @@ def length_stats(
         measured = stages.length_stats(run.workspace, cleaned_pairs, lengths, tokenizer.open(embedder, run.workspace))
         stats = measured.summary
         metadata = {
-            "histogram": image((measured.folder / THUMBNAIL).read_bytes(), "Orange is past the cutoff."),
-            "full histogram": image(measured.output(HISTOGRAM).read_bytes()),
+            "histogram": image(measured.folder / THUMBNAIL, "Orange is past the cutoff."),
+            "full histogram": image(measured.output(HISTOGRAM)),
             "cutoff": round(stats.cutoff, 2),
             "cutoff_quantile": stats.cutoff_quantile,
             "quantiles": {share: round(gap, 2) for share, gap in stats.quantiles.items()},
@@ -116,14 +119,12 @@ def data_audit(
     embedder: use.EmbedderResource,
     text: use.TextResource,
 ) -> Events:
-    """Biases, truncation, conflicting labels and drift, overall and per file and subset. One row per flagged pair."""
+    """Biases, truncation, noisy labels and drift, overall and per file and subset. One row per flagged pair."""
     with step(context, storage, cluster) as run:
-        inputs = raw_files, length_stats, reply_only_pairs, raw_files.summary.newest_files()
-        audited = stages.data_audit(
-            run.workspace, *inputs, audit, tokenizer.open(embedder, run.workspace), text.separator
-        )
-        plots = [name for name in audited.outputs if name.endswith(".png")]
-        metadata = {Path(name).stem: image(audited.output(name).read_bytes()) for name in plots}
+        inputs = raw_files, length_stats, reply_only_pairs
+        audited = audit_data(run.workspace, *inputs, audit, tokenizer.open(embedder, run.workspace), text.separator)
+        plots = [name for name in audited.outputs if name.endswith((".png", ".svg"))]
+        metadata = {Path(name).stem: image(audited.output(name)) for name in plots}
         overall = {"overall": audited.summary.overall.model_dump()}
         yield from run.finish(audited, {**metadata, **overall}, checks.each_of(audited.summary.findings))
 

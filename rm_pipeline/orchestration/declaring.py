@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from types import NoneType
+from typing import Any, get_args
 
 import dagster as dg
 
 from rm_pipeline.orchestration import checks
-from rm_pipeline.orchestration.io_manager import AS_ARTIFACT, IO_MANAGER
+from rm_pipeline.orchestration.io_manager import AS_ARTIFACT, IO_MANAGER, OPTIONAL
 from rm_pipeline.settings import ASSET_NAMES
 from rm_pipeline.storage.stage import Stage
 
@@ -17,7 +18,10 @@ GPU_POOL = "gpu"
 
 @dataclass(frozen=True)
 class Declared:
-    """The function's docstring shows in the UI, and its parameters that are named like assets are its inputs."""
+    """The function's docstring shows in the UI, and its parameters that are named like assets are its inputs.
+
+    An input that may be None is used where it is up to date, and is never made for this asset's sake.
+    """
 
     function: Callable[..., Any]
     stage: Stage[Any, Any]
@@ -26,12 +30,21 @@ class Declared:
     check_names: Sequence[str]
     pool: str | None
 
+    @property
+    def inputs(self) -> dict[str, bool]:
+        """Whether each is optional."""
+        parameters = inspect.signature(self.function).parameters
+        return {name: NoneType in get_args(parameters[name].annotation) for name in parameters if name in ASSET_NAMES}
+
     def build(self, prefix: Sequence[str]) -> dg.AssetsDefinition:
         key = dg.AssetKey([*prefix, self.stage.name])
         inputs = {
-            name: dg.AssetIn(key=dg.AssetKey([*prefix, name]), metadata={AS_ARTIFACT: True}, dagster_type=dg.Any)
-            for name in inspect.signature(self.function).parameters
-            if name in ASSET_NAMES
+            name: dg.AssetIn(
+                key=dg.AssetKey([*prefix, name]),
+                metadata={AS_ARTIFACT: True, OPTIONAL: is_optional},
+                dagster_type=dg.Any,
+            )
+            for name, is_optional in self.inputs.items()
         }
         return dg.asset(
             key=key,

@@ -6,6 +6,7 @@ from typing import Any
 import dagster as dg
 
 from rm_pipeline.curation.summary import TrainingSets
+from rm_pipeline.errors import PipelineError
 from rm_pipeline.orchestration.messages import plain_failures
 from rm_pipeline.stages.all import STAGES
 from rm_pipeline.stages.output_folder import remember_split
@@ -13,7 +14,7 @@ from rm_pipeline.stages.tables import table_of
 from rm_pipeline.storage.workspace import Workspace
 
 IO_MANAGER = "rm_pipeline_io"
-AS_ARTIFACT = "rm_pipeline/as_artifact"
+AS_ARTIFACT, OPTIONAL = "rm_pipeline/as_artifact", "rm_pipeline/optional"
 
 
 class ArtifactIOManager(dg.IOManager):
@@ -27,7 +28,12 @@ class ArtifactIOManager(dg.IOManager):
     def load_input(self, context: dg.InputContext) -> Any:
         options = context.definition_metadata or {}
         with plain_failures(self._run, self._workspace.out):
-            artifact = STAGES[context.asset_key.path[-1]].latest(self._workspace)
+            try:
+                artifact = STAGES[context.asset_key.path[-1]].latest(self._workspace)
+            except PipelineError:
+                if options.get(OPTIONAL):
+                    return None
+                raise
             if options.get(AS_ARTIFACT):
                 return artifact
             table = table_of(artifact, options)

@@ -2,6 +2,7 @@
 
 from base64 import b64encode
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -10,11 +11,12 @@ import pyarrow.parquet as pq
 
 from rm_pipeline.errors import brief
 from rm_pipeline.pairs.pair_set import PairSet
-from rm_pipeline.pairs.summary import Cleaned, some_of
+from rm_pipeline.pairs.summary import Cleaned
 from rm_pipeline.records import Record
 from rm_pipeline.stages.tables import main_file, table_of
 from rm_pipeline.storage.artifacts import Artifact
 from rm_pipeline.storage.files import read_json, write_json
+from rm_pipeline.wording import some_of
 
 PREVIEW_ROWS = 5
 LISTED_ROWS = 200
@@ -82,8 +84,11 @@ def _first_rows(artifact: Artifact[Any]) -> tuple[pa.RecordBatch | pa.Table, int
     return whole, len(whole)
 
 
-def image(png: bytes, caption: str = "") -> dg.MarkdownMetadataValue:
-    return dg.MetadataValue.md(f"![plot](data:image/png;base64,{b64encode(png).decode()})\n\n{caption}")
+def image(path: Path, caption: str = "") -> dg.MarkdownMetadataValue:
+    kind = "svg+xml" if path.suffix == ".svg" else "png"
+    return dg.MetadataValue.md(
+        f"![plot](data:image/{kind};base64,{b64encode(path.read_bytes()).decode()})\n\n{caption}"
+    )
 
 
 def _cell(value: Any) -> Any:

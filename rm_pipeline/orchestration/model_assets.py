@@ -1,11 +1,10 @@
 """The assets that score pairs and judge models."""
 
-from pathlib import Path
 from typing import Any
 
 import dagster as dg
 
-from rm_pipeline.curation.summary import Audit, TrainingSets
+from rm_pipeline.curation.summary import TrainingSets
 from rm_pipeline.evaluation import checks as evaluation_checks
 from rm_pipeline.evaluation.comparison.verdict import weak_spots
 from rm_pipeline.evaluation.endpoints import parse_endpoints
@@ -15,19 +14,13 @@ from rm_pipeline.orchestration import checks
 from rm_pipeline.orchestration import resources as use
 from rm_pipeline.orchestration.declaring import GPU_POOL, declare
 from rm_pipeline.orchestration.metadata import table
-from rm_pipeline.orchestration.report_links import link_to
 from rm_pipeline.orchestration.steps import Events, step
-from rm_pipeline.pairs.lengths import LengthStats
-from rm_pipeline.pairs.summary import Cleaned
-from rm_pipeline.rewards.summary import RewardSummary
 from rm_pipeline.settings import ServerSettings
 from rm_pipeline.stages import all as stages
 from rm_pipeline.stages.http_eval import Evaluated, evaluate_models
-from rm_pipeline.stages.model_comparison import Judged, compare_models
-from rm_pipeline.stages.output_folder import unknown_snapshots
-from rm_pipeline.stages.released_model import Release
+from rm_pipeline.stages.model_comparison import compare_models
+from rm_pipeline.stages.output_folder import with_unknown_snapshots
 from rm_pipeline.stages.reply_only_pairs import Filtered
-from rm_pipeline.stages.report import OUTPUT
 from rm_pipeline.stages.reward_model import Trained
 from rm_pipeline.stages.rule_rewards import score_rules
 from rm_pipeline.storage.artifacts import Artifact
@@ -94,8 +87,8 @@ def http_eval(
         }
         metadata |= {"models": table(list(map(_row, models))), "sent_sample": evaluated.summary.candidate.sent_sample}
         outcomes = checks.each_of(evaluation_checks.run_checks(models, evaluation.min_coverage))
-        unknown = unknown_snapshots(run.workspace, training_sets.summary, [model.model for model in models])
-        yield from run.finish(evaluated, metadata, [*outcomes, checks.Check("snapshots_known", unknown)])
+        strangers = with_unknown_snapshots(run.workspace, training_sets.summary, [model.model for model in models])
+        yield from run.finish(evaluated, metadata, [*outcomes, checks.snapshots_known(strangers, run.workspace.out)])
 
 
 @declare(
@@ -118,32 +111,6 @@ def model_comparison(
         yield from run.finish(judged, metadata, [*outcomes, checks.above_baseline(found), checks.labels_hold(found)])
 
 
-@declare(stages.report, "evaluation", {"html"})
-def report(
-    context: dg.AssetExecutionContext,
-    cleaned_pairs: Artifact[Cleaned],
-    length_stats: Artifact[LengthStats],
-    data_audit: Artifact[Audit],
-    training_sets: Artifact[TrainingSets],
-    rule_rewards: Artifact[RewardSummary],
-    http_eval: Artifact[Evaluated],
-    model_comparison: Artifact[Judged],
-    reward_model: Artifact[Trained],
-    released_model: Artifact[Release],
-    storage: use.StorageResource,
-    evaluation: use.EvaluationResource,
-) -> Events:
-    """One self-contained web page with the verdict, the data, the rewards and examples, to send to a colleague."""
-    with step(context, storage) as run:
-        inputs = cleaned_pairs, length_stats, data_audit, training_sets, rule_rewards, http_eval, model_comparison
-        page = stages.report(
-            run.workspace, *inputs, reward_model, released_model, storage.raw_folder.name, evaluation.min_coverage
-        )
-        link = link_to(page.output(OUTPUT), page.version, Path(context.instance.root_directory))
-        metadata = {"Open the report": dg.MetadataValue.url(link), "verdict": run.worded(page.summary.verdict)}
-        yield from run.finish(page, metadata)
-
-
 def _row(model: ModelSummary) -> dict[str, Any]:
     headline = model.headline
     return {
@@ -158,4 +125,4 @@ def _row(model: ModelSummary) -> dict[str, Any]:
     }
 
 
-ASSETS = [rule_rewards, baseline_model, http_eval, model_comparison, report]
+ASSETS = [rule_rewards, baseline_model, http_eval, model_comparison]

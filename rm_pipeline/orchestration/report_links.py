@@ -1,6 +1,7 @@
 """Lets the UI open a report. A browser follows no link from a web page to a file, so reports are served on loopback.
 
-A link is registered in the Dagster home by the report's version, which nobody can guess. Nothing else is served.
+A link is registered in the Dagster home by the report's version, which nobody can guess. Nothing is served but the
+report and the files that it links to.
 """
 
 import re
@@ -18,9 +19,10 @@ PORTS = range(20_000, 30_000)
 RETRY_SECONDS = 2
 
 
-def link_to(report: Path, version: str, home: Path) -> str:
-    write_json(home / FOLDER / version, str(report))
-    return f"http://127.0.0.1:{_port(home)}/{version}"
+def link_to(name: str, files: dict[str, Path], version: str, home: Path) -> str:
+    """`name` is one of the `files`, which are named as in the output folder."""
+    write_json(home / FOLDER / version, {served: str(path) for served, path in files.items()})
+    return f"http://127.0.0.1:{_port(home)}/{version}/{name}"
 
 
 def serve_reports(home: Path) -> None:
@@ -28,14 +30,15 @@ def serve_reports(home: Path) -> None:
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
-            version = re.fullmatch("/([0-9a-f]{32})", self.path)
-            registered = read_json(home / FOLDER / version[1]) if version else None
+            asked = re.fullmatch("/([0-9a-f]{32})/(.+)", self.path)
+            files = read_json(home / FOLDER / asked[1]) if asked else None
+            registered = files.get(asked[2]) if asked and isinstance(files, dict) else None
             if not registered or not Path(registered).is_file():
                 self.send_error(404, explain="A later run has replaced this report. Open the newest from its asset")
                 return
             content = Path(registered).read_bytes()
             self.send_response(200)
-            self.send_header("Content-Type", "text/html; charset=utf-8")
+            self.send_header("Content-Type", f"text/{Path(registered).suffix[1:]}; charset=utf-8")
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
             self.wfile.write(content)

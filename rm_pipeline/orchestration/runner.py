@@ -9,7 +9,7 @@ from typing import Any
 import dagster as dg
 
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.orchestration.build import build_definitions, job_name
+from rm_pipeline.orchestration.build import build_definitions, job_name, needed_for
 from rm_pipeline.orchestration.failures import causes, own_message
 from rm_pipeline.orchestration.instance import execute_as_the_ui_would, open_instance
 from rm_pipeline.orchestration.io_manager import IO_MANAGER, artifact_io_manager
@@ -32,9 +32,7 @@ def run_pipeline(settings: Settings, until: str | None, key_prefix: Sequence[str
     summaries: dict[str, Any] = {}
     recording = {IO_MANAGER: artifact_io_manager(summaries)}
     job = build_definitions(settings, recording, key_prefix=key_prefix).resolve_job_def(job_name(key_prefix))
-    selection = None
-    if until:
-        selection = dg.AssetSelection.assets([*key_prefix, until]).upstream().resolve(job.asset_layer.asset_graph)
+    selection = {dg.AssetKey([*key_prefix, name]) for name in needed_for(until)} if until else None
     config = run_config_for(settings) | {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
     with open_instance() as instance:
         result = execute_as_the_ui_would(instance, job, config, selection, {TERMINAL_TAG: str(os.getpid())})

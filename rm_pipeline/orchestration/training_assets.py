@@ -45,7 +45,7 @@ def reward_model(
         )
         metadata: dict[str, Any] = {"note": run.worded(NO_BASE_MODEL)}
         if model := trained.summary.model:
-            metadata = {"loss": image(trained.output(f"{FOLDER}/{LOSS_PLOT}").read_bytes()), "model": model.id}
+            metadata = {"loss": image(trained.output(f"{FOLDER}/{LOSS_PLOT}")), "model": model.id}
             metadata |= model.model_dump(include=FIGURES)
         yield from run.finish(trained, metadata, [checks.pairs_fit_the_model(model, audit.max_too_long)])
 

@@ -22,7 +22,10 @@ DERIVED = {
     "has_keywords": pa.bool_(),
 }
 SHARD_SCHEMA = pa.schema([*PAIR_SCHEMA, ("understood", pa.string()), *DERIVED.items()])
-INDEX_COLUMNS = ("source_row", "pair_key", "subset", "is_test", "margin", "chosen_rank", "reject_rank", "reason")
+INDEX_COLUMNS = (
+    *("source_row", "source_sheet", "source_line", "pair_key", "chosen_is_a", "subset", "is_test"),
+    *("margin", "votes_for", "other_votes", "chosen_rank", "reject_rank", "reason"),
+)
 INDEX_SCHEMA = pa.schema(map(SHARD_SCHEMA.field, (*INDEX_COLUMNS, "understood", *DERIVED)))
 
 Cleaner = Callable[[pa.Array], pa.Array]

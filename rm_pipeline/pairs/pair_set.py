@@ -14,6 +14,7 @@ from rm_pipeline.reading.pair_ids import pair_ids
 from rm_pipeline.records import Record
 from rm_pipeline.storage.artifacts import Draft, Stored
 from rm_pipeline.storage.files import arrow_batches, read_arrow, read_json, side_by_side, write_arrow, write_json
+from rm_pipeline.storage.hashing import EMPTY_HASH
 
 SIDES = ("chosen", "reject")
 # What every file with a row per pair starts with.
@@ -75,6 +76,14 @@ class PairSet:
         return self.index["reason"].is_null().to_numpy()
 
     @cached_property
+    def decided(self) -> np.ndarray:
+        return self.index["decision"].is_valid().to_numpy()
+
+    @cached_property
+    def clusters(self) -> np.ndarray:
+        return clusters_of(self.index)
+
+    @cached_property
     def file_numbers(self) -> np.ndarray:
         return np.arange(len(self.sources)).repeat([source.pairs for source in self.sources])
 
@@ -117,6 +126,15 @@ class PairSet:
         origins = self.origins().combine_chunks()
         for positions, batch in self.batches(self.kept, columns):
             yield side_by_side(origins.take(positions), batch)
+
+
+def has_prompt(index: pa.Table) -> np.ndarray:
+    return index["prompt_hash"].to_numpy() != EMPTY_HASH
+
+
+def clusters_of(index: pa.Table) -> np.ndarray:
+    """The prompt or, where there is none, the chosen reply."""
+    return np.where(has_prompt(index), index["prompt_hash"].to_numpy(), index["chosen_hash"].to_numpy())
 
 
 def groups_of(labels: pa.ChunkedArray) -> dict[str, np.ndarray]:

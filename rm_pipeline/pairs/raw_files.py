@@ -46,12 +46,21 @@ class RawListing(Record):
         """The folder as the user knows it: its URL, where `folder` holds copies of remote files."""
         return origin_of(self.folder)
 
-    def newest_files(self) -> list[str]:
-        """The files written within an hour of the latest one or, if that is all of them, the latest alone."""
-        dated = [(stamp.modified, file.name) for file, stamp in zip(self.files, self.stamps, strict=True)]
-        last_time, last_name = max(dated)
-        recent = [name for time, name in dated if time > last_time - DELIVERY_NANOSECONDS]
-        return recent if len(recent) < len(dated) else [last_name]
+    def newest_files(self, among: Collection[str], earlier: Sequence[Sequence[RawFile]] = ()) -> list[str]:
+        """The files that came since the last of the `earlier` listings to lack any, or else in the latest hour.
+
+        None of them is the newest if they all came at once.
+        """
+        dated = [
+            (file, stamp.modified) for file, stamp in zip(self.files, self.stamps, strict=True) if file.name in among
+        ]
+        for files in reversed(earlier):
+            known = {file.hash for file in files}
+            if 0 < len(new := [file.name for file, _ in dated if file.hash not in known]) < len(dated):
+                return new
+        last_time = max(time for _, time in dated)
+        recent = [file.name for file, time in dated if time > last_time - DELIVERY_NANOSECONDS]
+        return recent if len(recent) < len(dated) else []
 
 
 def find_files(raw: Path, ignore: Sequence[str] = ()) -> tuple[list[str], list[str]]:

@@ -38,7 +38,10 @@ TEXT_COLUMNS = (*TEXTS, *TURNS_OF.values())
 PAIR_SCHEMA = pa.schema(
     {
         "source_row": pa.int64(),
+        "source_sheet": pa.string(),
+        "source_line": pa.int32(),
         "pair_key": pa.uint64(),  # Shown as pair_id.
+        "chosen_is_a": pa.bool_(),
         "raw_prompt_hash": pa.uint64(),
         **dict.fromkeys(TEXTS, TEXT),
         **dict.fromkeys(TURNS_OF.values(), TURNS),
@@ -49,6 +52,8 @@ PAIR_SCHEMA = pa.schema(
         "is_test": pa.bool_(),
         "reason": pa.string(),
         "margin": pa.float64(),
+        "votes_for": pa.float32(),
+        "other_votes": pa.float32(),
         "chosen_rank": pa.int16(),
         "reject_rank": pa.int16(),
     }

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
-from itertools import chain, islice
+from itertools import accumulate, chain, islice, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -19,7 +19,7 @@ from rm_pipeline.reading.cells import Unreadable, tidy_name
 from rm_pipeline.reading.rows import BATCH_BYTES, BATCH_ROWS, Rows
 from rm_pipeline.reading.splits import says_test
 from rm_pipeline.reading.tables import IsKnown, delimited, workbook
-from rm_pipeline.reading.text_files import MAX_UNSTREAMED_BYTES, Chunk, chunked, lines_of, open_text
+from rm_pipeline.reading.text_files import MAX_UNSTREAMED_BYTES, Chunk, Entry, chunked, lines_of, open_text
 from rm_pipeline.reading.vocabulary import is_core_name, is_known_name
 
 PART_BYTES = 64 << 20
@@ -125,16 +125,19 @@ def _json(path: Path, is_known: IsKnown) -> Iterator[Chunk]:
         file.seek(0)
         head = [] if opening.startswith("[") else list(islice(lines, 2))
         if len(head) == 2 and head[0][1].rstrip().endswith("}"):
-            yield from chunked((_parse_json(line, number), len(line)) for number, line in chain(head, lines))
+            yield from chunked(
+                Entry(_parse_json(line, number), len(line), number) for number, line in chain(head, lines)
+            )
         elif opening:
-            document, size = _whole_document(file)
+            document, size, starts = _whole_document(file)
             sections = _sections(document, is_known)
-            usual_size = size // max(1, sum(map(len, sections.values())))
+            count = sum(map(len, sections.values()))
+            numbers = iter(starts if len(starts) == count else [None] * count)
             for name, records in sections.items():
-                yield from chunked(((record, usual_size) for record in records), name)
+                yield from chunked((Entry(record, size // count, next(numbers)) for record in records), name)
 
 
-def _whole_document(file: TextIO) -> tuple[Any, int]:
+def _whole_document(file: TextIO) -> tuple[Any, int, list[int]]:
     file.seek(0)
     # As UTF-8: one emoji would make a Python text of the whole file four bytes a character.
     content = bytearray()
@@ -142,7 +145,15 @@ def _whole_document(file: TextIO) -> tuple[Any, int]:
         content += piece.encode()
         if len(content) > MAX_UNSTREAMED_BYTES:
             raise Unreadable(f"it is one JSON value of over {MAX_UNSTREAMED_BYTES:,} bytes. Save it as JSON Lines")
-    return _parse_json(content), len(content)
+    return _parse_json(content), len(content), _lines_of_objects(content)
+
+
+def _lines_of_objects(content: bytearray) -> list[int]:
+    """In indented JSON, the rows are the objects that start a line as the first one does. No text has a line break."""
+    first = re.search(rb"\n[ \t]{0,40}\{", content)
+    starts = [match.end() for match in re.finditer(re.escape(first[0]), content)] if first else []
+    breaks = (content.count(b"\n", start, stop) for start, stop in pairwise([0, *starts]))
+    return [1 + above for above in accumulate(breaks)]
 
 
 def _sections(document: Any, is_known: IsKnown) -> dict[str, list[Any]]:

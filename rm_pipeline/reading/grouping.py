@@ -65,9 +65,9 @@ def pick_in_group(group: list[Cells], plan: Plan, *, extremes_only: bool) -> Ite
         yield group[0], Pick(replies[0], None, "no_rival")
     merits = {role: [[cells[role] for cells in same] for same in rows] for role in JUDGEMENTS if role in plan.roles}
     places = list(range(len(replies)))
-    for better, worse, reason, margin in compare(merits, replies, places, plan, None, extremes_only=extremes_only):
-        is_test = any(cells.get("split") for cells in rows[better] + rows[worse])
-        yield rows[better][0] | {"split": is_test}, Pick(replies[better], replies[worse], reason, margin)
+    for outcome in compare(merits, replies, places, plan, None, extremes_only=extremes_only):
+        is_test = any(cells.get("split") for cells in rows[outcome.better] + rows[outcome.worse])
+        yield rows[outcome.better][0] | {"split": is_test}, outcome.among(replies)
 
 
 def _key(cells: Cells) -> tuple[int, int]:

@@ -1,4 +1,7 @@
-"""A pair's identity: its raw prompt and its two raw replies, in either order. Users keep these, so they are fixed."""
+"""A pair's identity: its raw prompt and its two raw replies, in either order. Users keep these, so they are fixed.
+
+Reply a of a pair is the one with the lower hash. So a decision for a or b holds whichever way the pair is labelled.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +21,7 @@ def identify(
     prompt, first, second = (text_hashes(_with_plain_line_ends(texts)) for texts in (prompts, chosen, reject))
     return {
         "pair_key": mixed(prompt, np.minimum(first, second), np.maximum(first, second)),
+        "chosen_is_a": first <= second,
         "raw_prompt_hash": prompt if questions is None else text_hashes(_with_plain_line_ends(questions)),
     }
 

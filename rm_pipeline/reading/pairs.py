@@ -15,9 +15,11 @@ from rm_pipeline.reading.by_role import columns_by_role, each_row, scan_labels, 
 from rm_pipeline.reading.cells import Unreadable
 from rm_pipeline.reading.columns import NONE
 from rm_pipeline.reading.conversations import PROMPT_ROLES, prompt_of, without_last_reply
+from rm_pipeline.reading.decisions import MIXED, holds_decisions
 from rm_pipeline.reading.formats import Part, read_rows
 from rm_pipeline.reading.grouping import Groups, pick_in_group
 from rm_pipeline.reading.picking import Pick, pick_replies, pick_sides, side_margin
+from rm_pipeline.reading.places import PlaceFinder
 from rm_pipeline.reading.planning.judgements import VERDICTS
 from rm_pipeline.reading.planning.plan import SHAPES, UNPAIRED, Plan, make_plan
 from rm_pipeline.reading.planning.prompts import find_prompt
@@ -49,12 +51,18 @@ class PairReader:
     def __init__(self, path: Path, name: str, options: ReadOptions, part: Part | None = None) -> None:
         self._path, self._name, self._options, self._part = path, name, options, part
         self._hints, self._survey, self._setting = options.hints, Survey(), setting_for(name)
+        self._places = PlaceFinder()
         self.understood: Understood | None = None
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
+        """A decisions file gives no batch."""
         with named_errors(self._path):
             plan = None
             for rows in self._rows(part=self._part):
+                if holds_decisions(rows):
+                    if plan:
+                        raise Unreadable(MIXED)
+                    return
                 if self._survey.add(rows) or plan is None:
                     plan = self._plan()
                     verdicts = self._verdicts(plan)
@@ -66,7 +74,9 @@ class PairReader:
                 yield from self._checked(batches_of(self._grouped(plan), transcripts=self._options.transcripts), plan)
 
     def _rows(self, only: Iterable[str] = (), part: Part | None = None) -> Iterator[Rows]:
-        return read_rows(self._path, list(self._hints.values()), part, sorted(only) or None)
+        for rows in read_rows(self._path, list(self._hints.values()), part, sorted(only) or None):
+            self._places.note(rows)
+            yield rows
 
     def _plan(self) -> Plan:
         from_survey = partial(make_plan, self._survey, self._hints, self._name, bare_prompt=self._options.bare_prompt)
@@ -156,7 +166,7 @@ class PairReader:
             if self._hints.get("margin") == NONE:  # Scores that speak against a label still count.
                 margins = pc.if_else(pc.greater(batch["margin"], 0), None, batch["margin"])
                 batch = batch.set_column(batch.schema.get_field_index("margin"), "margin", margins)
-            yield batch
+            yield self._places.added_to(batch)
 
 
 def read_prompts(path: Path, hints: dict[str, str]) -> list[str]:

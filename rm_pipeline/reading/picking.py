@@ -19,6 +19,9 @@ class Pick(NamedTuple):
     reason: str | None = None
     # How much better. It is 0 or less where the scores do not bear out the label.
     margin: float | None = None
+    # For this outcome and for any other, where the row holds votes.
+    votes_for: float | None = None
+    other_votes: float | None = None
     # Places in the row's lists of chosen and rejected replies.
     chosen_rank: int | None = None
     reject_rank: int | None = None
@@ -31,6 +34,13 @@ class Outcome(NamedTuple):
     worse: int
     reason: str | None
     margin: float | None
+    votes_for: float | None = None
+    other_votes: float | None = None
+
+    def among(self, replies: list[Any]) -> Pick:
+        return Pick(
+            replies[self.better], replies[self.worse], self.reason, self.margin, self.votes_for, self.other_votes
+        )
 
 
 def pick_sides(cells: Cells, plan: Plan) -> list[Pick]:
@@ -42,7 +52,9 @@ def pick_sides(cells: Cells, plan: Plan) -> list[Pick]:
     if chosen.outer_lists and chosen.path[:-1] == rejected.path[:-1] and len(better) == len(worse):
         return [Pick(a, b, None, _gap(x, y)) for (_, a, x), (_, b, y) in zip(better, worse, strict=True)]
     _check_count(len(better) * len(worse))
-    return [Pick(a, b, None, _gap(x, y), i, j) for (i, a, x), (j, b, y) in product(better, worse)]
+    return [
+        Pick(a, b, None, _gap(x, y), chosen_rank=i, reject_rank=j) for (i, a, x), (j, b, y) in product(better, worse)
+    ]
 
 
 def side_margin(cells: Cells, plan: Plan) -> float | None:
@@ -62,7 +74,7 @@ def pick_replies(cells: Cells, plan: Plan, verdicts: Verdicts | None, *, extreme
     # Of numbered columns, the later ones may be empty. Of two, an empty one is an empty reply.
     places = [place for place, reply in enumerate(replies) if len(replies) == 2 or not is_blank(reply)]
     outcomes = compare(cells, replies, places, plan, verdicts, extremes_only=extremes_only)
-    return [Pick(replies[better], replies[worse], reason, margin) for better, worse, reason, margin in outcomes]
+    return [outcome.among(replies) for outcome in outcomes]
 
 
 def compare(
@@ -181,7 +193,9 @@ def _by_counts(first: int, second: int, counts: list[float | None], ties: float 
 def _plurality(first: int, second: int, for_first: float, for_second: float, ties: float) -> Outcome:
     """A reply wins with more votes than the other one has, and than there are ties."""
     reason = "tie" if ties >= max(for_first, for_second) else "contradiction" if for_first == for_second else None
-    return Outcome(first, second, reason, None) if for_first >= for_second else Outcome(second, first, reason, None)
+    if for_first >= for_second:
+        return Outcome(first, second, reason, None, for_first, for_second + ties)
+    return Outcome(second, first, reason, None, for_second, for_first + ties)
 
 
 def _extremes(places: list[int], decide: Decide) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """Rows of a file, and the values of a field in them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -26,6 +27,8 @@ class Rows:
     columns: dict[str, Column]
     # The sheet, or the key of a JSON object, that holds them.
     section: str = ""
+    # Where an editor shows each row, in the formats that have lines.
+    lines: Sequence[int | None] = ()
     _converted: dict[str, list[Any]] = field(default_factory=dict)
 
     def __len__(self) -> int:

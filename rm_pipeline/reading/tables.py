@@ -11,7 +11,7 @@ from typing import Any
 
 from rm_pipeline.errors import brief
 from rm_pipeline.reading.cells import MAX_TEXT_BYTES, Unreadable, is_blank, tidy_name
-from rm_pipeline.reading.text_files import MAX_UNSTREAMED_BYTES, Chunk, chunked, lines_of, open_text
+from rm_pipeline.reading.text_files import MAX_UNSTREAMED_BYTES, Chunk, Entry, chunked, lines_of, open_text
 
 SEPARATORS = ",\t;|"
 HEADER_SEARCH_ROWS = 20
@@ -36,7 +36,7 @@ def delimited(path: Path, is_known: IsKnown) -> Iterator[Chunk]:
         is_spaced = any(f"{separator} " in line and _known_cells(line.split(separator), is_known) > 1 for line in head)
         reader = csv.reader(lines_of(file), delimiter=separator, skipinitialspace=is_spaced, strict=True)
         try:
-            yield from chunked(_records(reader, is_known, lambda _: f"line {reader.line_num}"))
+            yield from chunked(_records(reader, is_known, "row {}".format))
         except csv.Error as error:
             raise Unreadable(
                 f"line {reader.line_num} is not valid CSV ({error}). "
@@ -107,11 +107,9 @@ def _head(rows: Iterable[list[Any]]) -> Iterator[list[Any]]:
     return islice(filter(_is_filled, rows), HEADER_SEARCH_ROWS)
 
 
-def _records(
-    rows: Iterable[list[Any]], is_known: IsKnown, place: Callable[[int], str]
-) -> Iterator[tuple[dict[str, Any], int]]:
+def _records(rows: Iterable[list[Any]], is_known: IsKnown, place: Callable[[int], str]) -> Iterator[Entry]:
     """The header is the first row with two known names; what stands above it is a title."""
-    filled = ((place(number), row) for number, row in enumerate(rows, 1) if _is_filled(row))
+    filled = ((number, row) for number, row in enumerate(rows, 1) if _is_filled(row))
     if not (head := list(islice(filled, HEADER_SEARCH_ROWS))):
         return
     known = [min(2, _known_cells(row, is_known)) for _, row in head]
@@ -125,13 +123,16 @@ def _records(
         raise Unreadable(f"it has two columns named {repeated[0]}. Rename one")
 
     width = max(names) + 1
-    for where, row in chain(head[at + 1 :], filled):
+    for number, row in chain(head[at + 1 :], filled):
         if known[at] and _is_filled(row[width:]):
-            raise Unreadable(f"{where} has more cells than the header. Put quotes around a cell that holds a separator")
+            raise Unreadable(
+                f"{place(number)} has more cells than the header. Name their column, or put quotes around a cell that "
+                "holds a separator"
+            )
         if row != header:  # Joined files repeat their header.
             row = row + [""] * (width - len(row))
             size = sum(len(cell) for cell in row if isinstance(cell, str))
-            yield {name: row[position] for position, name in names.items()}, size
+            yield Entry({name: row[position] for position, name in names.items()}, size, number)
 
 
 def _known_cells(row: list[Any], is_known: IsKnown) -> int:

@@ -2,7 +2,7 @@
 
 import gzip
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
@@ -23,6 +23,14 @@ ASCII = bytes(range(128))
 class Chunk(NamedTuple):
     columns: dict[str, Column]
     section: str = ""
+    lines: Sequence[int | None] = ()
+
+
+class Entry(NamedTuple):
+    record: Any
+    characters: int
+    # The line, or the spreadsheet's row, that an editor shows it in.
+    line: int | None
 
 
 @contextmanager
@@ -46,23 +54,23 @@ def lines_of(file: TextIO) -> Iterator[str]:
         yield line
 
 
-def chunked(records: Iterable[tuple[Any, int]], section: str = "") -> Iterator[Chunk]:
-    """From records, each with its number of characters."""
+def chunked(entries: Iterable[Entry], section: str = "") -> Iterator[Chunk]:
     names: dict[str, None] = {}
-    for chunk in _batches(records):
-        if strays := [record for record in chunk if not isinstance(record, dict)]:
+    for batch in _batches(entries):
+        records, _, lines = zip(*batch, strict=True)
+        if strays := [record for record in records if not isinstance(record, dict)]:
             raise Unreadable(f"it holds {brief(strays[0], 60)} where a row should be. Make each row a JSON object")
-        names |= dict.fromkeys(name for record in chunk for name in record)
+        names |= dict.fromkeys(name for record in records for name in record)
         if len(names) > MAX_KEYS:
             raise Unreadable(f"its rows have over {MAX_KEYS:,} different keys. Give all rows the same ones")
-        yield Chunk({name: [record.get(name) for record in chunk] for name in names}, section)
+        yield Chunk({name: [record.get(name) for record in records] for name in names}, section, lines)
 
 
-def _batches(records: Iterable[tuple[Any, int]]) -> Iterator[list[Any]]:
+def _batches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
     batch, total = [], 0
-    for record, size in records:
-        batch.append(record)
-        total += size
+    for entry in entries:
+        batch.append(entry)
+        total += entry.characters
         if len(batch) == BATCH_ROWS or total >= BATCH_BYTES // 2:
             yield batch
             batch, total = [], 0

@@ -73,8 +73,9 @@ IDLE_WORDS = words(
     "的 模型 是否 对比 评测 哪个",
 )
 
+
 _CORE_NAMES = {name for role in ("prompt", "chosen", "rejected", "label", "ranked") for name in NAMES[role]}
-_ALL_NAMES = {name for names in NAMES.values() for name in names}
+_ALL_NAMES = {name for names in NAMES.values() for name in names} | {"pair_id", "decision"}
 
 
 def singular(word: str) -> str:

@@ -8,22 +8,25 @@ from typing import Literal
 from pydantic import ValidationError
 
 from rm_pipeline.errors import PipelineError
-from rm_pipeline.evaluation.comparison.records import Difference
-from rm_pipeline.pairs.summary import some_of
+from rm_pipeline.evaluation.comparison.records import Difference, Shortfall
 from rm_pipeline.records import Record
 from rm_pipeline.storage.files import read_json
+from rm_pipeline.wording import some_of
 
 FILE = "releases/timeline.json"
 FORMAT = 1
 
 # A model that is released already stays `unchanged`. One that a person released was `chosen`.
 Decision = Literal["released", "withheld", "unchanged", "chosen"]
+Cause = Literal[Shortfall, "few_earlier_pairs", "margin_on_earlier", "withdrawn"]
 
 
 class Entry(Record):
     time: datetime
     decision: Decision
     sentence: str
+    # Why it was withheld.
+    cause: Cause | None = None
     model: str
     snapshot: str | None = None
     train: int | None = None

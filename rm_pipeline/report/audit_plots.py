@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from rm_pipeline.curation.summary import Audit, Bias, GroupAudit
-from rm_pipeline.report.figures import BLUE, GREY, INK, ORANGE, bar_axes, plot_label, png_of
+from rm_pipeline.report.figures import BLUE, GREY, INK, ORANGE, bar_axes, png_of, svg_of
 from rm_pipeline.statistics import Rate
 
 MOST_GROUPS = 12
@@ -14,20 +14,18 @@ MOST_GROUPS = 12
 def audit_plots(audit: Audit) -> dict[str, bytes]:
     overall = audit.overall
     plots = {
-        "drops": _drops(overall),
-        "bias": _biases("How often the side with the feature wins", overall.bias),
+        "drops.png": _drops(overall),
+        "bias.png": png_of(_biases("How often the side with the feature wins", overall.bias)),
     }
     for kind, groups in (("files", audit.files), ("subsets", audit.subsets)):
         if len(groups) > 1:
             largest = sorted(groups, key=lambda name: -groups[name].read)[:MOST_GROUPS]
-            biases = {
-                plot_label(name, n): groups[name].bias["longer"] for n, name in enumerate(groups, 1) if name in largest
-            }
+            biases = {name: groups[name].bias["longer"] for name in groups if name in largest}
             scope = f"largest {kind}" if len(groups) > MOST_GROUPS else kind
-            plots[f"bias_by_{kind[:-1]}"] = _biases(f"How often the longer reply wins: {scope}", biases)
+            plots[f"bias_by_{kind[:-1]}.svg"] = svg_of(_biases(f"How often the longer reply wins: {scope}", biases))
     if drift := audit.drift:
         series = {"older files": drift.older, "newest files": drift.newest}
-        plots["drift"] = png_of(_paired_bars("The newest files against the rest", series))
+        plots["drift.png"] = png_of(_paired_bars("The newest files against the rest", series))
     return plots
 
 
@@ -40,14 +38,14 @@ def _drops(overall: GroupAudit) -> bytes:
     return png_of(axes)
 
 
-def _biases(title: str, biases: dict[str, Bias]) -> bytes:
+def _biases(title: str, biases: dict[str, Bias]) -> Any:
     series = {
         "before the filter": {name: bias.before_filter for name, bias in biases.items()},
         "after the filter": {name: bias.after_filter for name, bias in biases.items()},
     }
     axes = _paired_bars(title, series)
     axes.axvline(50, color=INK, linestyle="--", linewidth=1, zorder=0)
-    return png_of(axes)
+    return axes
 
 
 def _paired_bars(title: str, series: dict[str, dict[str, Rate]]) -> Any:

@@ -1,15 +1,16 @@
-"""What all plots share. They come back as PNG bytes, with English text: matplotlib ships no Chinese font."""
+"""What all plots share."""
 
 import io
-import re
-from functools import cache
-from typing import TYPE_CHECKING
+import unicodedata
+import warnings
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 BLUE, ORANGE, GREY, INK = "#3b78b8", "#e08a2e", "#9aa4af", "#22272e"
-CHINESE_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "WenQuanYi Micro Hei")
+LABEL_WIDTH = 30
 
 
 def new_axes(
@@ -26,34 +27,42 @@ def new_axes(
 
 def bar_axes(title: str, x_label: str, names: list[str], row_height: float = 0.34) -> "Axes":
     """One row per name, from the top down."""
-    axes = new_axes(
-        title,
-        x_label,
-        size=(8, 1.3 + row_height * len(names)),
-        left=0.04 + 0.011 * max(len(name.encode("gb18030")) for name in names),
-    )
-    axes.set_yticks(range(len(names)), names, parse_math=False, fontfamily=["DejaVu Sans", *_chinese_font()])
+    labels = list(map(_label, names))
+    widest = max(_width(line) for label in labels for line in label.split("\n"))
+    axes = new_axes(title, x_label, size=(8, 1.3 + row_height * len(names)), left=0.04 + 0.011 * widest)
+    axes.set_yticks(range(len(names)), labels, parse_math=False)
     axes.invert_yaxis()
     return axes
 
 
-def plot_label(name: str, number: int) -> str:
-    """A name that no font here can draw goes by its number in the table that the plot comes with."""
-    drawn = "[^ -~\u3001-\u3011\u4e00-\u9fa5\uff01-\uff5e]+" if _chinese_font() else "[^ -~]+"
-    label = re.sub(drawn, "…", name)
-    most = 28 if label.isascii() else 14
-    return name if name == label and len(name) <= most else f"#{number} {'…' * (len(label) > most)}{label[4 - most :]}"
-
-
-@cache
-def _chinese_font() -> list[str]:
-    from matplotlib.font_manager import get_font_names
-
-    installed = get_font_names()
-    return [name for name in CHINESE_FONTS if name in installed][:1]
-
-
 def png_of(axes: "Axes") -> bytes:
+    return _saved(axes, format="png")
+
+
+def svg_of(axes: "Axes") -> bytes:
+    """Its text stays text, which the reader's own fonts draw. So a name can be in any script."""
+    from matplotlib import rc_context
+
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "rm_pipeline"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        return _saved(axes, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+
+
+def _saved(axes: "Axes", **options: Any) -> bytes:
     buffer = io.BytesIO()
-    axes.get_figure(root=True).savefig(buffer, format="png")  # type: ignore[union-attr]
+    axes.get_figure(root=True).savefig(buffer, **options)  # type: ignore[union-attr]
     return buffer.getvalue()
+
+
+def _label(name: str) -> str:
+    """On two lines at most. A longer name keeps both of its ends."""
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    fitting = sum(width <= LABEL_WIDTH for width in accumulate(map(_width, name)))
+    first, second = name[:fitting], name[fitting:]
+    if _width(second) > LABEL_WIDTH:
+        second = "…" + second[-sum(width < LABEL_WIDTH - 1 for width in accumulate(map(_width, second[::-1]))) :]
+    return f"{first}\n{second}" if second else first
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)

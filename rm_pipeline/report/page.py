@@ -1,83 +1,53 @@
-"""One HTML file that needs no network, no script and no knowledge of Dagster."""
+"""The report: one HTML file that needs no knowledge of Dagster."""
 
-from base64 import b64encode
-from collections.abc import Sequence
+import os
+from datetime import date
 from pathlib import Path
-from typing import NamedTuple
 
-from rm_pipeline.curation.summary import Audit, TrainingSets
-from rm_pipeline.evaluation.comparison.compare import Compared
-from rm_pipeline.evaluation.comparison.verdict import count_of
-from rm_pipeline.evaluation.summary import ModelSummary
-from rm_pipeline.models.checkpoint import TrainedModel
-from rm_pipeline.pairs.lengths import LengthStats
-from rm_pipeline.pairs.summary import Cleaned, some_of
-from rm_pipeline.releases.timeline import Entry, Timeline
-from rm_pipeline.rewards.summary import RewardSummary
+from rm_pipeline.evaluation.single_file import FileEvaluation
+from rm_pipeline.report import findings
+from rm_pipeline.report.contents import Data, Models, Training
+from rm_pipeline.report.examples import Listing
+from rm_pipeline.report.rendering import render
+from rm_pipeline.report.shipping import answer
+from rm_pipeline.report.troubled_files import ranked_files
+from rm_pipeline.settings import EvaluationSettings
+from rm_pipeline.storage.eval_files import REGRESSED, REVIEW, SHEETS, beside
 from rm_pipeline.storage.files import atomic_path
-from rm_pipeline.storage.hashing import digest, file_digest
-
-EXAMPLES = 5
-
-
-class DataSections(NamedTuple):
-    """What only the whole pipeline can fill."""
-
-    cleaned: Cleaned
-    audit: Audit
-    lengths: LengthStats
-    histogram: bytes
-    sets: TrainingSets
-    rewards: RewardSummary
-
-
-class TrainingSections(NamedTuple):
-    model: TrainedModel
-    loss: bytes
-    entry: Entry
-    timeline: Timeline
-
-
-def templates_digest() -> str:
-    return digest([file_digest(path) for path in sorted(Path(__file__).with_name("templates").glob("[!.]*"))])[:8]
+from rm_pipeline.storage.own_files import OwnFiles
 
 
 def write_page(
-    path: Path,
-    title: str,
-    models: Sequence[ModelSummary],
-    compared: Compared,
-    warnings: Sequence[str],
-    data: DataSections | None = None,
-    training: TrainingSections | None = None,
+    path: Path, title: str, models: Models, data: Data | None = None, training: Training | None = None
 ) -> None:
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
-    templates = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {
-        "percent": lambda share: "–" if share is None else f"{share:.1%}",
-        "points": lambda share: f"{100 * share:+.1f}",
-        "count": "{:,}".format,
-        "some_of": some_of,
-        "counted": count_of,
-        "words": lambda name: name.replace("_", " "),
-        "base64": lambda content: b64encode(content).decode(),
-    }
-    page = templates.get_template("page.html").render(
+    cautions = findings.on_models(models)
+    page = render(
+        "report",
         title=title,
+        today=date.today(),
+        models=models,
+        data=data,
         training=training,
-        models=[*models, compared.recalled] if compared.recalled else models,
-        comparison=compared.comparison,
-        warnings=warnings,
-        regressed=compared.regressed[:EXAMPLES].to_pylist(),
-        review=compared.review[:EXAMPLES].to_pylist(),
-        **(data._asdict() if data else {}),
+        answer=answer(models, data, training, cautions),
+        cautions=cautions,
+        findings=findings.on_data(models, data),
+        files=ranked_files(models, data) if data else [],
     )
     with atomic_path(path) as scratch:
         scratch.write_text(page, encoding="utf-8")
+
+
+def write_evaluation_page(
+    path: Path, title: str, found: FileEvaluation, csv: Path, settings: EvaluationSettings
+) -> None:
+    """For `rm-pipeline eval`, whose spreadsheets lie beside its `csv`."""
+    compared = found.compared
+    regressed, opposed = (
+        Listing.of(pairs, Path(os.path.relpath(beside(csv, SHEETS[name]), path.parent)).as_posix())
+        for name, pairs in ((REGRESSED, compared.regressed), (REVIEW, compared.review))
+    )
+    scored = [*(model.summary for model in found.models.all), *filter(None, [compared.recalled])]
+    with OwnFiles(path.parent, found.notes.append).replacing(path.name) as scratch:
+        write_page(
+            scratch, title, Models(scored, compared.comparison, settings, regressed, opposed, found.without_winner)
+        )

@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 
 from rm_pipeline.curation.exports import SPLITS
 from rm_pipeline.reading.pair_ids import pair_ids
+from rm_pipeline.reading.places import Place
 from rm_pipeline.snapshots.packs import KEY_COLUMNS, content_keys
 from rm_pipeline.snapshots.store import Snapshot, SnapshotStore, margin_keys
 from rm_pipeline.storage.files import side_by_side
-from rm_pipeline.storage.hashing import text_hashes
+from rm_pipeline.storage.hashing import mixed, text_hashes
 
 Kind = Literal["came", "went", "changed"]
 ROWS_AT_ONCE = 65_536
@@ -23,18 +24,21 @@ class Change(NamedTuple):
     kind: Kind
     why: str
     # Where the pair is, or last was.
-    source_file: str
-    source_row: int
+    place: Place
 
 
 class _Pair(NamedTuple):
     source_file: str
+    source_sheet: str | None
+    source_line: int | None
     source_row: int
     # Train, holdout, or the reason why it is in neither.
     fate: str
     chosen_hash: int
     reject_hash: int
     margin: float | None
+    decision: str | None
+    decided_in: str | None
 
 
 def changed_pairs(store: SnapshotStore, first: Snapshot, second: Snapshot) -> Iterator[Change]:
@@ -48,9 +52,10 @@ def changed_pairs(store: SnapshotStore, first: Snapshot, second: Snapshot) -> It
     for start in range(0, len(keys), ROWS_AT_ONCE):
         some = keys[start : start + ROWS_AT_ONCE]
         for pair_id, old, new in zip(pair_ids(some).to_pylist(), _find(before, some), _find(after, some), strict=True):
-            place = new or old
-            assert place
-            yield Change(pair_id, *_explain(old, new, old_files, new_files), place.source_file, place.source_row)
+            last = new or old
+            assert last
+            place = Place.of(last.source_file, last.source_sheet, last.source_line, last.source_row)
+            yield Change(pair_id, *_explain(old, new, old_files, new_files), place)
 
 
 def changed_files(before: dict[str, str], after: dict[str, str]) -> list[str]:
@@ -81,7 +86,8 @@ def _by_pair(store: SnapshotStore, snapshot: Snapshot) -> pa.Table:
     keys = store.packs.fetch(ledger, KEY_COLUMNS)
     fates = pc.coalesce(ledger["reason"], ledger["split"]).combine_chunks()
     in_sets = ledger["reason"].is_null()
-    states = content_keys(keys) ^ text_hashes(fates) ^ margin_keys(ledger)
+    decisions = mixed(text_hashes(ledger["decision"].fill_null("").combine_chunks()))
+    states = content_keys(keys) ^ text_hashes(fates) ^ margin_keys(ledger) ^ decisions
     table = side_by_side(ledger, keys, {"fate": fates, "in_sets": in_sets, "state": states})
     table = table.sort_by([("pair_key", "ascending"), ("in_sets", "descending")])
     return table.take(np.unique(table["pair_key"].to_numpy(), return_index=True)[1])
@@ -100,16 +106,26 @@ def _explain(old: _Pair | None, new: _Pair | None, old_files: set[str], new_file
         cause = "no longer in" if old.source_file in new_files else "with"
         return "went", f"from {old.fate}, {cause} {old.source_file}"
     if old.fate not in SPLITS:
-        return "came", f"to {new.fate}, no longer dropped as {old.fate}"
+        return "came", f"to {new.fate}, no longer dropped as {old.fate}{_by_decision(old, new)}"
     if new.fate not in SPLITS:
-        return "went", f"from {old.fate}, now dropped as {new.fate}"
+        return "went", f"from {old.fate}, now dropped as {new.fate}{_by_decision(old, new)}"
     if old.fate != new.fate:
         return "changed", f"from {old.fate} to {new.fate}, by a new split"
     if (old.chosen_hash, old.reject_hash) == (new.reject_hash, new.chosen_hash):
-        return "changed", f"in {new.fate}, the label was flipped"
+        return "changed", f"in {new.fate}, the label was flipped{_by_decision(old, new)}"
+    if old.decision != new.decision:
+        return "changed", f"in {new.fate}, the label is the same{_by_decision(old, new)}"
     if old.margin != new.margin:
         return "changed", f"in {new.fate}, the margin is another"
     return "changed", f"in {new.fate}, the text is cleaned differently"
+
+
+def _by_decision(old: _Pair, new: _Pair) -> str:
+    if old.decision == new.decision:
+        return ""
+    return (
+        f", as decided in {new.decided_in}" if new.decision else f", now that the decision in {old.decided_in} is gone"
+    )
 
 
 def _shown(value: object) -> str:

@@ -25,7 +25,7 @@ from rm_pipeline.storage.swap import Content
 FOLDER = "snapshots"
 FORMAT = 1
 # These mostly count up by one, and so take almost no room.
-COUNTING_COLUMNS = ("source_row", "pack_row")
+COUNTING_COLUMNS = ("source_row", "source_line", "pack_row")
 
 
 class Snapshot(Record):

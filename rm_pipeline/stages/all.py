@@ -4,6 +4,7 @@ from rm_pipeline.stages.baseline_model import baseline_model
 from rm_pipeline.stages.cleaned_pairs import cleaned_pairs
 from rm_pipeline.stages.data_audit import data_audit
 from rm_pipeline.stages.http_eval import http_eval
+from rm_pipeline.stages.label_review import label_review
 from rm_pipeline.stages.length_stats import length_stats
 from rm_pipeline.stages.model_comparison import model_comparison
 from rm_pipeline.stages.raw_files import raw_files
@@ -26,6 +27,7 @@ _IN_ORDER: list[Stage[Any, Any]] = [
     baseline_model,
     reward_model,
     http_eval,
+    label_review,
     model_comparison,
     released_model,
     report,

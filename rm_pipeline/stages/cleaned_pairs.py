@@ -1,12 +1,14 @@
 """One cleaned shard per raw file, then repeats judged across all of them."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow.compute as pc
 
 from rm_pipeline.pairs.cleaned_batches import HASHES
 from rm_pipeline.pairs.cleaned_shards import read_and_clean
+from rm_pipeline.pairs.decisions import apply_decisions
 from rm_pipeline.pairs.duplicates import find_repeats
 from rm_pipeline.pairs.pair_set import PairSet, Span
 from rm_pipeline.pairs.raw_files import RawListing
@@ -21,7 +23,7 @@ from rm_pipeline.storage.files import side_by_side
 from rm_pipeline.storage.stage import stage
 
 
-@stage("cleaned_pairs", version="2")
+@stage("cleaned_pairs", version="3")
 def cleaned_pairs(
     draft: Draft,
     listing: Artifact[RawListing],
@@ -31,17 +33,19 @@ def cleaned_pairs(
 ) -> Cleaned:
     is_safe = settings.cleaning == "safe"
     pairs = read_and_clean(draft, listing.summary, reading, special_tokens if is_safe else None)
+    pairs, decided = apply_decisions(draft, pairs, Path(listing.summary.folder))
     pairs = _with_test_files(pairs, reading.columns)
     if is_safe:
         pairs = _drop_repeats(pairs)
     if settings.min_margin:
-        pairs = pairs.dropping(pairs.column("margin") < settings.min_margin, "small_margin")
+        pairs = pairs.dropping((pairs.column("margin") < settings.min_margin) & ~pairs.decided, "small_margin")
     replace(pairs, index=pairs.index.drop_columns("understood")).save(draft)
     return Cleaned(
         read=len(pairs),
         kept=int(pairs.kept.sum()),
         dropped=pairs.drop_counts(),
         files=[_summary_of(pairs, source) for source in pairs.sources],
+        decided=decided,
         cleaning=settings.cleaning,
         columns=reading.columns,
         pairs=reading.pairs,
@@ -51,7 +55,7 @@ def cleaned_pairs(
 
 def _with_test_files(pairs: PairSet, column_rules: list[str]) -> PairSet:
     """Here, because a shard does not know the name of its file."""
-    by_name = np.array([is_test_file(source.name, hints_for(source.name, column_rules)) for source in pairs.sources])
+    by_name = np.array([is_test_file(s.name, hints_for(s.name, column_rules)) for s in pairs.sources], bool)
     is_test = pairs.index["is_test"].fill_null(False).to_numpy() | by_name[pairs.file_numbers]
     return replace(pairs, index=side_by_side(pairs.index, {"is_test": is_test}))
 

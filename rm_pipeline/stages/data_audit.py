@@ -1,26 +1,52 @@
 """What a reward model could learn from these pairs other than quality."""
 
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
 from rm_pipeline.curation import features
 from rm_pipeline.curation.audit import audit_pairs
+from rm_pipeline.curation.labels import judge
+from rm_pipeline.curation.labels.assessment import assess_labels
 from rm_pipeline.curation.summary import Audit
 from rm_pipeline.models.token_counter import shared_counter
 from rm_pipeline.models.tokenizer import Tokenizer
 from rm_pipeline.pairs.lengths import LengthStats
-from rm_pipeline.pairs.pair_set import PairSet
+from rm_pipeline.pairs.pair_set import SIDES, PairSet
 from rm_pipeline.pairs.raw_files import RawListing
-from rm_pipeline.pairs.shard_map import Derivation, map_with_counter
+from rm_pipeline.pairs.shard_map import Derivation, map_shards, map_with_counter
 from rm_pipeline.report.audit_plots import audit_plots
 from rm_pipeline.settings import AuditSettings
+from rm_pipeline.snapshots.store import SnapshotStore
 from rm_pipeline.stages.reply_only_pairs import Filtered
 from rm_pipeline.storage.artifacts import Artifact, Draft
-from rm_pipeline.storage.files import write_json, write_parquet
+from rm_pipeline.storage.files import write_arrow, write_json, write_parquet
+from rm_pipeline.storage.own_files import OwnFiles
 from rm_pipeline.storage.stage import stage
+from rm_pipeline.storage.workspace import Workspace
 
 FOLDER = "data_audit"
 FLAGGED = f"{FOLDER}/flagged_pairs.parquet"
+# In the artifact's folder, for the label review and the report.
+EVIDENCE, EXAMPLES = "evidence.arrow", "examples.json"
 
 
-@stage("data_audit", version="1")
+def audit_data(
+    workspace: Workspace,
+    listing: Artifact[RawListing],
+    lengths: Artifact[LengthStats],
+    kept: Artifact[Filtered],
+    settings: AuditSettings,
+    tokenizer: Tokenizer,
+    separator: str,
+) -> Artifact[Audit]:
+    earlier = [snapshot.raw_files for snapshot in SnapshotStore(OwnFiles(workspace.out)).all()]
+    newest = listing.summary.newest_files({source.name for source in PairSet.load(kept).sources}, earlier)
+    return data_audit(workspace, listing, lengths, kept, newest, settings, tokenizer, separator)
+
+
+@stage("data_audit", version="2")
 def data_audit(
     draft: Draft,
     listing: Artifact[RawListing],
@@ -31,14 +57,22 @@ def data_audit(
     tokenizer: Tokenizer,
     separator: str,
 ) -> Audit:
-    """`newest_files` comes from the `listing`, but from its times, which are no part of its version."""
+    """`newest_files` comes from the `listing`, but from its times and its past, which are no part of its version."""
     pairs, limit = PairSet.load(kept), settings.max_length
     job = Derivation("features", [tokenizer.file.identity, limit, separator], features.INPUT_COLUMNS, features.SCHEMA)
     found = map_with_counter(draft, pairs, job, tokenizer, lambda counter: features.Finder(counter, limit, separator))
     shared_counter.cache_clear()  # Nothing later counts much, and the engines hold half a gigabyte.
-    audit, flagged = audit_pairs(pairs, found, newest_files, lengths.summary, settings)
+    is_new = np.isin([source.name for source in pairs.sources], newest_files)
+    labels = assess_labels(pairs, found["chinese"].to_numpy(), is_new, partial(_margins, draft, pairs))
+    write_arrow(draft.folder / EVIDENCE, labels.evidence.schema, [labels.evidence])
+    audit, flagged, examples = audit_pairs(pairs, found, labels, newest_files, lengths.summary, settings)
     write_json(draft.output(f"{FOLDER}/audit.json"), audit.model_dump())
+    write_json(draft.folder / EXAMPLES, examples)
     write_parquet(draft.output(FLAGGED), flagged)
-    for name, png in audit_plots(audit).items():
-        draft.output(f"{FOLDER}/{name}.png").write_bytes(png)
+    for name, picture in audit_plots(audit).items():
+        draft.output(f"{FOLDER}/{name}").write_bytes(picture)
     return audit
+
+
+def _margins(draft: Draft, pairs: PairSet, fitted: judge.Judge) -> pa.Table:
+    return map_shards(draft, pairs, Derivation("margins", fitted.fingerprint, SIDES, judge.SCHEMA), fitted)

@@ -6,12 +6,13 @@ from rm_pipeline.evaluation.comparison.compare import choose_incumbent, compare
 from rm_pipeline.evaluation.comparison.records import Comparison
 from rm_pipeline.evaluation.pairs_to_score import PairsToScore
 from rm_pipeline.evaluation.summary import Evaluation, ModelSummary
+from rm_pipeline.pairs.excerpts import write_sheet
 from rm_pipeline.pairs.pair_set import PairSet
 from rm_pipeline.records import Record
 from rm_pipeline.settings import EvaluationSettings
 from rm_pipeline.stages.http_eval import Evaluated, contestants_in
 from rm_pipeline.storage.artifacts import Artifact, Draft
-from rm_pipeline.storage.eval_files import REGRESSED, REVIEW
+from rm_pipeline.storage.eval_files import REGRESSED, REVIEW, SHEETS
 from rm_pipeline.storage.files import write_json, write_parquet
 from rm_pipeline.storage.stage import stage
 from rm_pipeline.storage.workspace import Workspace
@@ -31,7 +32,7 @@ def compare_models(
     return model_comparison(workspace, sets, evaluated, incumbent, settings.judge_on)
 
 
-@stage("model_comparison", version="1")
+@stage("model_comparison", version="2")
 def model_comparison(
     draft: Draft,
     sets: Artifact[TrainingSets],
@@ -42,5 +43,6 @@ def model_comparison(
     found = compare(contestants_in(evaluated), incumbent, PairsToScore.kept_in(PairSet.load(sets)), judge_on)
     write_json(draft.output("model_comparison.json"), found.comparison.model_dump())
     write_parquet(draft.output(REGRESSED), found.regressed)
+    write_sheet(draft.output(SHEETS[REGRESSED]), found.regressed)
     write_parquet(draft.output(REVIEW), found.review)
     return Judged(comparison=found.comparison, recalled=found.recalled)

@@ -30,7 +30,7 @@ from rm_pipeline.storage.swap import Content, settle
 from rm_pipeline.storage.workspace import Workspace
 
 RESULT_FOLDERS = {
-    *("training_sets", "data_audit", "baseline_model", "other_models", "reward_model"),
+    *("training_sets", "data_audit", "label_review", "baseline_model", "other_models", "reward_model"),
     *("released_model", "releases"),
     *("history", "outdated", "snapshots", "split_record", COPIES_FOLDER),
 }
@@ -106,15 +106,9 @@ def remember_split(workspace: Workspace, sets: Artifact[TrainingSets]) -> None:
             shutil.copyfile(sets.folder / SEGMENT, scratch)
 
 
-def unknown_snapshots(workspace: Workspace, sets: TrainingSets, models: list[Model]) -> str | None:
+def with_unknown_snapshots(workspace: Workspace, sets: TrainingSets, models: list[Model]) -> list[Model]:
     known = {None, sets.snapshot, *(snapshot.id for snapshot in SnapshotStore(OwnFiles(workspace.out)).all())}
-    strangers = [f"{model.name} ({model.snapshot})" for model in models if model.snapshot not in known]
-    if not strangers:
-        return None
-    return (
-        f"{', '.join(strangers)} was trained on a snapshot that {workspace.out} does not have, so it may have seen "
-        "this holdout. If it comes from another output folder, evaluate it there."
-    )
+    return [model for model in models if model.snapshot not in known]
 
 
 def _new_segment(workspace: Workspace, sets: Artifact[TrainingSets]) -> str | None:

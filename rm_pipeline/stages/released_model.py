@@ -15,7 +15,7 @@ from rm_pipeline.pairs.raw_files import RawListing
 from rm_pipeline.records import Record
 from rm_pipeline.releases import store
 from rm_pipeline.releases.gate import Ruling, in_words, rule_on
-from rm_pipeline.releases.timeline import Decision, Entry, Timeline
+from rm_pipeline.releases.timeline import Cause, Decision, Entry, Timeline
 from rm_pipeline.settings import EvaluationSettings
 from rm_pipeline.snapshots.diff import changed_files
 from rm_pipeline.stages import reward_model
@@ -57,12 +57,13 @@ def decide_release(
         models, released, store.holdout_of(workspace.out, rival) if rival else np.empty(0), pairs, settings
     )
 
-    decision, sentence = _decided(model.id, rival, ruling, history)
+    decision, cause, sentence = _decided(model.id, rival, ruling, history)
     files = {file.name: file.hash for file in listing.summary.files}
     entry = Entry(
         time=datetime.now(UTC),
         decision=decision,
         sentence=sentence,
+        cause=cause,
         model=model.id,
         files=files,
         file_changes=changed_files(next((one.files for one in reversed(history.entries) if one.files), {}), files),
@@ -75,7 +76,7 @@ def decide_release(
     return released_model(workspace, listing, sets, trained, evaluated, release)
 
 
-@stage("released_model", version="1")
+@stage("released_model", version="2")
 def released_model(
     draft: Draft,
     listing: Artifact[RawListing],
@@ -115,13 +116,18 @@ def release_changes(
     return changes
 
 
-def _decided(model: str, rival: str | None, ruling: Ruling, history: Timeline) -> tuple[Decision, str]:
+def _decided(model: str, rival: str | None, ruling: Ruling, history: Timeline) -> tuple[Decision, Cause | None, str]:
     if model == history.current:
-        return "unchanged", f"{model} is the released model already."
+        return "unchanged", None, f"{model} is the released model already."
     staying = f"{history.current} stays" if history.current else "no model is released yet"
     if history.was_withdrawn(model):
-        return "withheld", f"{model} is withheld, and {staying}: it was withdrawn with rm-pipeline release."
-    if ruling.objection or not ruling.on_holdout:
-        return "withheld", f"{model} is withheld, and {staying}. {ruling.objection}"
+        return (
+            "withheld",
+            "withdrawn",
+            f"{model} is withheld, and {staying}: it was withdrawn with rm-pipeline release.",
+        )
+    if objection := ruling.objection:
+        return "withheld", objection.cause, f"{model} is withheld, and {staying}. {objection.sentence}"
+    assert ruling.on_holdout
     rival = f"{rival}, which it replaces" if rival else "the baseline"
-    return "released", f"{model} is released. Against {rival}, it has {in_words(ruling.on_holdout)}."
+    return "released", None, f"{model} is released. Against {rival}, it has {in_words(ruling.on_holdout)}."

@@ -52,7 +52,7 @@ def build_training_sets(
     return training_sets(workspace, *arguments, record, record.next_name(basis))
 
 
-@stage("training_sets", version="2")
+@stage("training_sets", version="3")
 def training_sets(
     draft: Draft,
     listing: Artifact[RawListing],

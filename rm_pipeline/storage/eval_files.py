@@ -7,6 +7,7 @@ from rm_pipeline.storage.files import read_json
 
 HISTORY_FOLDER = "rm_eval_history"
 REGRESSED, REVIEW = "regressed_pairs.parquet", "review_pairs.parquet"
+SHEETS = {REGRESSED: "regressed_pairs.csv", REVIEW: "review_pairs.csv"}
 
 
 def beside(csv: Path, name: str) -> Path:
@@ -14,7 +15,7 @@ def beside(csv: Path, name: str) -> Path:
 
 
 def companions(csv: Path) -> list[Path]:
-    return [beside(csv, name) for name in ("json", "parquet", REGRESSED, REVIEW)]
+    return [beside(csv, name) for name in ("json", "parquet", *SHEETS, *SHEETS.values())]
 
 
 def is_result(csv: Path) -> bool:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import xxhash
 
 CHECKSUM_SUFFIX = ".xxh128"
+EMPTY_HASH = np.uint64(xxhash.xxh3_64_intdigest(b""))
 
 
 def digest(*parts: Any) -> str:

@@ -1,4 +1,4 @@
-"""Writes per-pair scores for programs and for spreadsheets."""
+"""Writes tables for programs and for spreadsheets."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ from rm_pipeline.storage.files import atomic_path
 FORMULA_START = re.compile(r"[\t\r]|\s*[-=+@]")
 
 
-def write_csv(path: Path, table: pa.Table) -> None:
+def write_csv(path: Path, table: pa.Table, encoding: str = "utf-8") -> None:
     """A text that a spreadsheet would run as a formula gets a leading apostrophe."""
     import pandas as pd
 
@@ -19,7 +19,7 @@ def write_csv(path: Path, table: pa.Table) -> None:
         frame[name] = frame[name].map(_as_text)
     with atomic_path(path) as scratch:
         # The csv module quotes only for the characters of its own line end, and a bare CR would start a row.
-        frame.rename(columns=_as_text).to_csv(scratch, index=False, lineterminator="\r\n")
+        frame.rename(columns=_as_text).to_csv(scratch, index=False, encoding=encoding, lineterminator="\r\n")
 
 
 def _as_text(value: object) -> object:

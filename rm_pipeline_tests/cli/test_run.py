@@ -128,7 +128,7 @@ def test_editing_a_comment_rebuilds_nothing_and_editing_a_template_the_report(to
     before = versions()
     for path in Path("rm_pipeline").rglob("*.py"):
         path.write_text(path.read_text() + "# A comment.\n")
-    page = Path("rm_pipeline/report/templates/page.html")
+    page = Path("rm_pipeline/report/templates/report.html")
     page.write_text(page.read_text() + "<p>New.</p>")
     assert [name for name, version in versions().items() if version != before[name]] == ["report"]
 

@@ -4,7 +4,7 @@ import pytest
 
 from rm_pipeline.models.tokenizer import Tokenizer
 from rm_pipeline.settings import AuditSettings
-from rm_pipeline.stages.data_audit import data_audit
+from rm_pipeline.stages.data_audit import audit_data
 from rm_pipeline_tests.support import json_of, prepare, rows_of, sample_rows, write_pairs
 
 
@@ -12,8 +12,8 @@ from rm_pipeline_tests.support import json_of, prepare, rows_of, sample_rows, wr
 def audit(tokenizer):
     def run(quantile=1, **chosen):
         workspace, listing, _, lengths, kept = prepare(tokenizer, quantile=quantile)
-        inputs = listing, lengths, kept, listing.summary.newest_files()
-        result = data_audit(workspace, *inputs, AuditSettings(**chosen), Tokenizer(tokenizer, workspace.cache), "\n")
+        inputs = listing, lengths, kept
+        result = audit_data(workspace, *inputs, AuditSettings(**chosen), Tokenizer(tokenizer, workspace.cache), "\n")
         flagged = rows_of(result.output("data_audit/flagged_pairs.parquet"))
         return json_of(result.output("data_audit/audit.json")) | {"flagged_pairs": flagged}
 

@@ -111,7 +111,7 @@ def test_a_model_that_knows_train_by_heart_fails_on_the_holdout(run, serve):
     comparison = json_of("out/model_comparison.json")
     assert (comparison["verdict"], comparison["pairs"]) == ("worse", 500 - len(train))
     assert not train & {row["source_row"] for row in rows_of("out/regressed_pairs.parquet")}
-    assert "new: holdout accuracy 0.0%, train accuracy 100.0%" in Path("out/report.html").read_text()
+    assert "Training pairs memorised" in Path("out/report.html").read_text()
     with dg.DagsterInstance.from_config(".dagster") as instance:
         event = instance.get_latest_materialization_event(dg.AssetKey("http_eval"))
         assert event.asset_materialization.metadata["new: holdout accuracy"].value == 0
@@ -135,7 +135,7 @@ def test_train_scores_can_be_skipped(run, serve):
 def test_no_gate_passes_without_a_model(run):
     write_pairs("raw/a.parquet", some_pairs(40))
     assert "No model was named" in run("--require", "not_worse", expect=3)
-    assert "holdout pairs</strong>" in Path("out/report.html").read_text()
+    assert "There is no model yet" in Path("out/report.html").read_text()
 
 
 def compare(serve, new, old, *flags, **options):

@@ -56,6 +56,14 @@ def test_materialize_all_under_a_plain_dagster_dev(page):
         with page.expect_popup() as opened:
             page.get_by_role("row").filter(has_text="Open the report").get_by_role("link").first.click()
         expect(opened.value).to_have_title("Reward model report: sample")
+        spreadsheet = opened.value.get_by_role("link", name="in a spreadsheet").evaluate("link => link.href")
+        assert requests.get(spreadsheet, timeout=10).text.startswith("\ufeffpair_id,prompt,reply_a")
+        opened.value.get_by_role("link", name="the review page").click()
+        expect(opened.value.locator("#position")).to_contain_text("1 /")
+
+        page.goto(f"{url}/assets/data_audit")
+        page.get_by_role("row").filter(has_text="bias_by_file").get_by_text("[Show Markdown]").click()
+        expect(page.get_by_role("dialog").locator("img")).to_have_js_property("naturalWidth", 768)
 
         before = len(run_statuses(url))
         invoke("run", "--until", "raw_files")

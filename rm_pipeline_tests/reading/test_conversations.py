@@ -206,7 +206,7 @@ def test_what_a_template_leaves_out_is_reported(tokenizer, serve):
     save_records("a.jsonl", [thinking, *agent_records(2)])
     flags = ["--server_url", serve().url, "--data_path", "a.jsonl", "--tokenizer", "model", "--render", "chat"]
     output = invoke("eval", *flags)
-    assert "leaves out reasoning and tool calls and tools, and makes both sides of 1 pair(s) equal" in output
+    assert "leaves out reasoning and tool calls and tools, and makes both sides of 1 pair equal" in output
     assert json_of("rm_http_eval.json")["template_loss"]["pair_ids"] == [rows_of("rm_http_eval.parquet")[0]["pair_id"]]
 
     with_template(tokenizer, TEMPLATE)

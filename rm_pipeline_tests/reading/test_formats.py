@@ -128,7 +128,7 @@ def test_any_text_survives_csv(pairs, separator):
         ("a.json", b"[1, 2]", "JSON object"),
         ("a.json", b'{"chosen": {"0": "a"}, "rejected": {"0": "b"}}', "chat message"),
         ("a.jsonl.gz", FILES["a.jsonl.gz"][:-20], "cut short"),
-        ("a.csv", b"chosen,rejected\nyes, sure,no\n", "line 2 has more cells"),
+        ("a.csv", b"chosen,rejected\nyes, sure,no\n", "row 2 has more cells"),
         ("a.csv", b'chosen,rejected\n"open,no\n', "not valid CSV"),
         ("a.csv", b"chosen,Chosen,rejected\na,b,c\n", "two columns named chosen"),
         ("a.csv", b"yours;mine\na;b\n", "Its columns are yours, mine"),

@@ -89,7 +89,8 @@ def fetch(url):
 def test_folders_single_files_times_and_changes(service, root, revisions):
     listing = fetch(root)
     assert ([file.name for file in listing.files], listing.ignored) == (["data/a.csv", "data/b/c.csv"], ["README.md"])
-    assert (listing.origin, listing.newest_files(), service.revisions) == (root, ["data/a.csv"], revisions)
+    assert (listing.origin, service.revisions) == (root, revisions)
+    assert listing.stamps[0].modified > listing.stamps[1].modified
 
     service.fetched.clear()
     before = source_state(source_of(root))

@@ -204,7 +204,7 @@ def test_a_run_on_urls_equals_one_on_paths_and_shows_the_urls(bucket, tokenizer)
     remote = *run, "--raw", raw, "--benchmark", f"{bucket.url}/bench.jsonl"
     invoke(*run, "--raw", "pk", "--benchmark", "bench.jsonl", "--out", "local")
     summary = invoke(*remote)
-    assert f"2 file(s) in {raw}" in summary
+    assert f"2 files in {raw}" in summary
     assert "3 benchmark_overlap" in summary
     assert outputs_of("data/out/pk") == outputs_of("local")
     assert json_of("data/out/pk/outputs.json")["raw"] == raw

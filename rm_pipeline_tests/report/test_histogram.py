@@ -1,4 +1,5 @@
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,4 +21,5 @@ def test_it_draws_without_missing_glyphs_and_fits_inline(gaps):
     histogram = Histogram.of(gaps, np.quantile(gaps, 0.95))
     with warnings.catch_warnings(action="error", category=UserWarning):
         assert histogram.plot(0.95).startswith(b"\x89PNG")
-    assert len(image(histogram.thumbnail(), "x" * 90).value) < 1000
+    (path := Path("thumbnail.png")).write_bytes(histogram.thumbnail())
+    assert len(image(path, "x" * 90).value) < 1000

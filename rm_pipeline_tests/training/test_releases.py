@@ -47,9 +47,9 @@ def test_the_gate(ruling):
         return is_old | True
 
     assert ruling(both, old, is_first=True).objection is None
-    assert "must beat the baseline" in ruling(old, old, is_first=True, require="not_worse").objection
+    assert "must beat the baseline" in ruling(old, old, is_first=True, require="not_worse").objection.sentence
     assert ruling(old, old).objection is None
-    assert "cannot be told apart" in ruling(old, old, require="better").objection
+    assert "cannot be told apart" in ruling(old, old, require="better").objection.sentence
     assert ruling(both, old, require="better").objection is None
 
     misled = ruling(new, old)
@@ -58,8 +58,8 @@ def test_the_gate(ruling):
         "better",
         "worse",
     )
-    assert "On the earlier holdout it is worse" in misled.objection
-    assert "still held out with the same label" in ruling(both, old, earlier=20).objection
+    assert "On the earlier holdout it is worse" in misled.objection.sentence
+    assert "still held out with the same label" in ruling(both, old, earlier=20).objection.sentence
 
 
 def decisions():

@@ -131,6 +131,6 @@ def _falls_below_baseline(models: Contestants, pairs: PairsToScore) -> bool:
 def _listing(pairs: PairsToScore, rows: np.ndarray, margins: dict[str, np.ndarray]) -> pa.Table:
     """Every row, but only the first few thousand with their text: nobody reads more, and memory stays flat."""
     texts = pa.concat_tables(
-        [pairs.texts(rows[:ROWS_WITH_TEXT]), pairs.origins().take(rows[ROWS_WITH_TEXT:])], promote_options="default"
+        [pairs.texts(rows[:ROWS_WITH_TEXT]), pairs.places().take(rows[ROWS_WITH_TEXT:])], promote_options="default"
     )
     return side_by_side(texts, {name: margin[rows] for name, margin in margins.items()})

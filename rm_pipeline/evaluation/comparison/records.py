@@ -5,6 +5,8 @@ from typing import Literal
 from rm_pipeline.records import Record
 
 Verdict = Literal["better", "worse", "inconclusive"]
+# Why a gate is not passed.
+Shortfall = Literal["few_pairs", "coverage", "not_better", "margin"]
 
 
 class Difference(Record):

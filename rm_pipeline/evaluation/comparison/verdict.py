@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rm_pipeline.evaluation.comparison.records import Comparison, Difference, GroupDifference, Verdict
+from rm_pipeline.evaluation.comparison.records import Comparison, Difference, GroupDifference, Shortfall, Verdict
 from rm_pipeline.settings import EvaluationSettings
 from rm_pipeline.statistics import ClusteredMean
+from rm_pipeline.wording import count_of
 
 # The normal quantile for 80% power.
 POWER = 0.8416
@@ -69,21 +70,28 @@ def unmet_requirement(found: Comparison, settings: EvaluationSettings) -> str | 
     return None if cause is None else f"--require {settings.require} is not met. {cause}"
 
 
-def shortfall(found: Comparison, settings: EvaluationSettings) -> str | None:
+def cause_of_shortfall(found: Comparison, settings: EvaluationSettings) -> Shortfall | None:
     if settings.require == "nothing":
         return None
     if found.interval is None or found.pairs < FEWEST_PAIRS:
-        return found.sentence
+        return "few_pairs"
     if found.coverage < settings.min_coverage:
-        return f"Only {found.coverage:.1%} of the pairs were scored, which is below --min-coverage."
+        return "coverage"
     if settings.require == "better":
-        return None if found.verdict == "better" else found.sentence
-    if found.interval[0] > -settings.margin:
-        return None
-    return (
-        f"{found.candidate} may be {-100 * found.interval[0]:.1f} points worse, and --margin allows "
-        f"{100 * settings.margin:g}. {found.sentence}"
-    )
+        return None if found.verdict == "better" else "not_better"
+    return None if found.interval[0] > -settings.margin else "margin"
+
+
+def shortfall(found: Comparison, settings: EvaluationSettings) -> str | None:
+    cause = cause_of_shortfall(found, settings)
+    if cause == "coverage":
+        return f"Only {found.coverage:.1%} of the pairs were scored, which is below --min-coverage."
+    if cause == "margin" and found.interval:
+        return (
+            f"{found.candidate} may be {-100 * found.interval[0]:.1f} points worse, and --margin allows "
+            f"{100 * settings.margin:g}. {found.sentence}"
+        )
+    return cause and found.sentence
 
 
 def sentence(found: Comparison) -> str:
@@ -119,10 +127,6 @@ def weak_spots(found: Comparison) -> str | None:
     if not found.surely_worse:
         return None
     return f"{found.candidate} is surely worse on {', '.join(map(_described, found.surely_worse))}."
-
-
-def count_of(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _described(group: GroupDifference) -> str:

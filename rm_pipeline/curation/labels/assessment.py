@@ -1,0 +1,91 @@
+"""The evidence on every label that needs no model, and what it says of each file."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from rm_pipeline.curation.labels.camps import Blame, Dispute, find_disputes
+from rm_pipeline.curation.labels.evidence import Weighing, by_other_pairs, kinds_of, token_counts
+from rm_pipeline.curation.labels.judge import Features, Judge, even_sample, folds_of
+from rm_pipeline.curation.labels.noise import FileNoise, noise_by_file
+from rm_pipeline.pairs.pair_set import SIDES, PairSet
+from rm_pipeline.records import Record
+from rm_pipeline.statistics import mask_of
+
+# Bounds the time and memory of fitting. All pairs are judged.
+MOST_PAIRS = 16_000
+BASELINE = "baseline"
+
+
+class OpposedFile(Record):
+    file: str
+    # With the judge.
+    agreement: float
+    pairs: int
+    blame: Blame
+    # The files on the other side. Empty if that is all the others together.
+    against: list[str]
+
+
+@dataclass(frozen=True)
+class Assessment:
+    # A row per pair read, from which `weighing_of` starts again.
+    evidence: pa.Table
+    noise: dict[str, FileNoise]
+    opposed_files: list[OpposedFile]
+
+
+def assess_labels(
+    pairs: PairSet, is_chinese: np.ndarray, is_new: np.ndarray, apply: Callable[[Judge], pa.Table]
+) -> Assessment:
+    """`is_new` is a mask of the files, and `apply` gives a judge's margins for all pairs read."""
+    sample, folds, files = even_sample(pairs, MOST_PAIRS), folds_of(pairs), pairs.file_numbers
+    in_sample = mask_of(sample, len(pairs))
+    features, rows = Features.fit(batch for _, batch in pairs.batches(in_sample, SIDES))
+    disputes = find_disputes(rows, files[sample], token_counts(pairs)[:, sample], is_new)
+    is_swapped = np.isin(files, [number for dispute in disputes for number in dispute.losers]) & ~pairs.decided
+    signs = np.where(is_swapped, -1, 1).astype(np.int8)
+
+    judge = Judge.fit(features, rows, signs[sample], folds[sample])
+    del rows
+    margins = np.choose(folds, [column.to_numpy() for column in apply(judge).columns])
+    # The other pairs of a swapped file only repeat its fault.
+    others = by_other_pairs(pairs) * ~is_swapped
+    columns = {"margin": margins, "other_pairs": others, "kind": kinds_of(pairs, is_chinese)}
+    evidence = pa.table(columns | {"sign": signs, "in_sample": in_sample})
+
+    whole = np.sum(list(weighing_of(pairs, evidence).log_odds({BASELINE: margins}, others).values()), axis=0)
+    members = {source.name: source.start + np.flatnonzero(pairs.kept[source.positions]) for source in pairs.sources}
+    noise = noise_by_file(np.where(pairs.decided, np.nan, whole), members, pairs.clusters)
+    opposed = _opposed(pairs, disputes, noise)
+    noise |= {file.file: noise[file.file].model_copy(update={"status": "opposed"}) for file in opposed}
+    return Assessment(evidence, noise, opposed)
+
+
+def weighing_of(pairs: PairSet, evidence: pa.Table) -> Weighing:
+    kinds, in_sample, signs = (evidence[name].to_numpy() for name in ("kind", "in_sample", "sign"))
+    return Weighing(pairs, kinds, np.flatnonzero(in_sample), signs)
+
+
+def _opposed(pairs: PairSet, disputes: list[Dispute], noise: dict[str, FileNoise]) -> list[OpposedFile]:
+    names = [source.name for source in pairs.sources]
+    found: dict[str, tuple[Blame, list[int]]] = {
+        name: ("outvoted", []) for name, file in noise.items() if file.status == "opposed"
+    }
+    for dispute in disputes:
+        found |= {names[number]: (dispute.blame, dispute.winners) for number in dispute.losers}
+        if dispute.blame == "unknown":
+            found |= {names[number]: (dispute.blame, dispute.losers) for number in dispute.winners}
+    return [
+        OpposedFile(
+            file=name,
+            agreement=noise[name].agreement,
+            pairs=noise[name].pairs,
+            blame=blame,
+            against=[names[number] for number in others],
+        )
+        for name, (blame, others) in sorted(found.items())
+        if name in noise
+    ]
