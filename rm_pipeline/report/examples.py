@@ -62,9 +62,10 @@ def notes_on(row: dict[str, Any]) -> list[Words]:
         return notes
     judges, votes, others = row["judges_against"], row["votes_for"], row["other_votes"]
     evidence = [
-        (True, Words(f"doubt {row['doubt']:.2f}", f"可疑度 {row['doubt']:.2f}")),
+        (True, Words(f"doubt {row['doubt']:.1f}", f"可疑度 {row['doubt']:.1f}")),
         (judges, Words(f"opposed by {judges}", f"{judges} 反对")),
         (row["other_pairs_against"], Words("the prompt's other pairs speak against it", "与同一问题的其他标注不符")),
+        (row["unusual_choice"], Words("such pairs mostly go the other way", "同类数据大多相反")),
         (row["in_cycle"], Words("on a cycle", "处于循环偏好中")),
         (others, Words(f"{votes:g} of {votes + others:g} votes", f"{votes + others:g} 票中得 {votes:g} 票")),
         (row["close_scores"], Words("the scores are close", "两边得分接近")),

@@ -45,18 +45,20 @@ def assess_labels(
     in_sample = mask_of(sample, len(pairs))
     features, rows = Features.fit(batch for _, batch in pairs.batches(in_sample, SIDES))
     disputes = find_disputes(rows, files[sample], token_counts(pairs)[:, sample], is_new)
-    is_swapped = np.isin(files, [number for dispute in disputes for number in dispute.losers]) & ~pairs.decided
-    signs = np.where(is_swapped, -1, 1).astype(np.int8)
-
+    signs = np.where(_in_losing_files(pairs, disputes), -1, 1).astype(np.int8)
     judge = Judge.fit(features, rows, signs[sample], folds[sample])
     del rows
     margins = np.choose(folds, [column.to_numpy() for column in apply(judge).columns])
+
+    # Where nobody is to blame, each side is judged by its own taste.
+    is_excused = _in_losing_files(pairs, [dispute for dispute in disputes if dispute.blame == "unknown"])
+    margins, signs = np.where(is_excused, -margins, margins), np.where(is_excused, 1, signs)
     # The other pairs of a swapped file only repeat its fault.
-    others = by_other_pairs(pairs) * ~is_swapped
+    others = by_other_pairs(pairs) * (signs > 0)
     columns = {"margin": margins, "other_pairs": others, "kind": kinds_of(pairs, is_chinese)}
     evidence = pa.table(columns | {"sign": signs, "in_sample": in_sample})
 
-    whole = np.sum(list(weighing_of(pairs, evidence).log_odds({BASELINE: margins}, others).values()), axis=0)
+    whole = weighing_of(pairs, evidence).with_length({BASELINE: margins})
     members = {source.name: source.start + np.flatnonzero(pairs.kept[source.positions]) for source in pairs.sources}
     noise = noise_by_file(np.where(pairs.decided, np.nan, whole), members, pairs.clusters)
     opposed = _opposed(pairs, disputes, noise)
@@ -65,8 +67,14 @@ def assess_labels(
 
 
 def weighing_of(pairs: PairSet, evidence: pa.Table) -> Weighing:
-    kinds, in_sample, signs = (evidence[name].to_numpy() for name in ("kind", "in_sample", "sign"))
-    return Weighing(pairs, kinds, np.flatnonzero(in_sample), signs)
+    others, kinds, in_sample, signs = (
+        evidence[name].to_numpy() for name in ("other_pairs", "kind", "in_sample", "sign")
+    )
+    return Weighing(pairs, others, kinds, np.flatnonzero(in_sample), signs)
+
+
+def _in_losing_files(pairs: PairSet, disputes: list[Dispute]) -> np.ndarray:
+    return np.isin(pairs.file_numbers, [number for dispute in disputes for number in dispute.losers]) & ~pairs.decided
 
 
 def _opposed(pairs: PairSet, disputes: list[Dispute], noise: dict[str, FileNoise]) -> list[OpposedFile]:

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rm_pipeline.curation.labels.assessment import BASELINE, weighing_of
-from rm_pipeline.curation.labels.evidence import LENGTH, OTHER_PAIRS, cycle_blame, margin_ranks, votes_of
+from rm_pipeline.curation.labels.evidence import LENGTH, OTHER_PAIRS, Weighing, cycle_blame, margin_ranks, votes_of
 from rm_pipeline.curation.labels.noise import FileNoise
 from rm_pipeline.pairs.pair_set import PairSet
 from rm_pipeline.statistics import mask_of
@@ -16,6 +16,7 @@ from rm_pipeline.statistics import mask_of
 # Pairs dropped for these reasons have a label that is known to be in dispute, and a decision brings them back.
 DISPUTED = ("contradiction", "against_scores")
 DISPUTE_LOG_ODDS, CYCLE_LOG_ODDS = 2, 0.5
+STRONG_LOG_ODDS, STRONG_WEIGHT, SLACK = (0.8, 2), 3, 0.1
 LEAST_USUAL_NOISE = 0.07
 LISTED_SHARE, LISTED = 0.1, (50, 5000)
 # A witness is named if it moves the odds by more.
@@ -47,15 +48,13 @@ def rank_labels(
     emphasis = _emphasis(pairs, noise)
 
     weighing, judges = weighing_of(pairs, evidence), {BASELINE: evidence["margin"].to_numpy()}
-    other_pairs = evidence["other_pairs"].to_numpy()
-    odds = weighing.log_odds(judges, other_pairs)
-    del odds[LENGTH]
+    odds = _weighed(weighing, judges)
     without_models = prior + emphasis * sum(odds.values())
     if models:
         margins = {name: np.where(is_train, found, np.nan) for name, found in models.items()}
-        joint = weighing.log_odds(judges | margins, other_pairs)
         is_heard = ~np.isnan(list(margins.values())).all(axis=0)
-        odds = {name: np.where(is_heard, joint[name], odds.get(name, 0)) for name in (*odds, *models)}
+        joint = _weighed(weighing, judges | margins)
+        odds = {name: np.where(is_heard, found, odds.get(name, 0)) for name, found in joint.items()}
     for_label = prior + emphasis * sum(odds.values())
 
     rows = _one_per_pair(pairs, for_label, is_disputed)
@@ -67,8 +66,9 @@ def rank_labels(
 
     table = {
         "position": rows,
-        "doubt": (1 / (1 + np.exp(for_label[rows].clip(-30, 30)))).round(4),
+        "doubt": (-for_label[rows]).round(3),
         "judges_against": _names_against({name: odds[name][rows] for name in (BASELINE, *models)}),
+        "unusual_choice": odds[LENGTH][rows] < -TELLING_LOG_ODDS,
         "other_pairs_against": odds[OTHER_PAIRS][rows] < -TELLING_LOG_ODDS,
         "in_cycle": blame[rows] > 0,
         "votes_for": agreeing[rows],
@@ -76,6 +76,15 @@ def rank_labels(
         "close_scores": ranks[rows] < 0.25,
     }
     return Doubts(pa.table(table), listed)
+
+
+def _weighed(weighing: Weighing, judges: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The log odds by witness. Length counts only where all the evidence together is strong, and stronger than length.
+
+    Left out altogether, it would hide the flips in data whose better reply is plainly the fuller or the terser one.
+    """
+    excess = np.minimum(0, weighing.with_length(judges) + np.clip(SLACK - weighing.length_alone(), *STRONG_LOG_ODDS))
+    return weighing.length_aside(judges) | {LENGTH: STRONG_WEIGHT * excess}
 
 
 def _one_per_pair(pairs: PairSet, for_label: np.ndarray, is_disputed: np.ndarray) -> np.ndarray:

@@ -23,24 +23,39 @@ FEWEST_ON_CYCLES = 0.01
 
 @dataclass(frozen=True)
 class Weighing:
-    """Learns from the labels how well each witness foretells them, in each file and for each kind of pair."""
+    """Learns from the labels how well each witness foretells them, in each file and for each kind of pair.
+
+    The results are log odds for each label. A judge's margins may be NaN.
+    """
 
     pairs: PairSet
+    other_pairs: np.ndarray
     kinds: np.ndarray
     sample: np.ndarray
     # -1 for the pairs of a file that is taken to be swapped.
     signs: np.ndarray
 
-    def log_odds(self, judges: Mapping[str, np.ndarray], others: np.ndarray) -> dict[str, np.ndarray]:
-        """For the label, by witness: LENGTH, OTHER_PAIRS and each of the `judges`, whose margins may be NaN."""
+    def length_alone(self) -> np.ndarray:
+        return self._log_odds({})[LENGTH]
+
+    def with_length(self, judges: Mapping[str, np.ndarray]) -> np.ndarray:
+        """From all that foretells the label."""
+        return np.sum(list(self._log_odds({OTHER_PAIRS: self.other_pairs, **judges}).values()), axis=0)
+
+    def length_aside(self, judges: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """From OTHER_PAIRS and from each judge, less what the lengths explain."""
+        groups, lengths = group_ids(self.kinds, self.pairs.file_numbers), token_counts(self.pairs)
+        controlled = {name: without_length(margins, lengths, groups) for name, margins in judges.items()}
+        odds = self._log_odds({OTHER_PAIRS: self.other_pairs} | controlled)
+        return {name: found for name, found in odds.items() if name != LENGTH}
+
+    def _log_odds(self, others: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         from scipy.sparse import csr_array, diags_array, hstack
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression
 
-        files, lengths = self.pairs.file_numbers, token_counts(self.pairs)
-        witnesses = {LENGTH: length_lead(lengths), OTHER_PAIRS: others}
-        witnesses |= {name: np.nan_to_num(without_length(found, lengths, files)) for name, found in judges.items()}
-        witnesses = {name: said / _usual_size(said) for name, said in witnesses.items()}
+        files, witnesses = self.pairs.file_numbers, {LENGTH: length_lead(token_counts(self.pairs)), **others}
+        witnesses = {name: _scaled(np.nan_to_num(said)) for name, said in witnesses.items()}
 
         places = np.column_stack([np.zeros(len(files), int), 1 + files, 1 + len(self.pairs.sources) + self.kinds])
         scales = np.tile([COMMON_SCALE, OWN_SCALE, OWN_SCALE], len(files))
@@ -113,5 +128,5 @@ def margin_ranks(pairs: PairSet) -> np.ndarray:
     return ranks
 
 
-def _usual_size(values: np.ndarray) -> float:
-    return float(np.sqrt((values**2).sum() / max(1, np.count_nonzero(values)))) or 1
+def _scaled(values: np.ndarray) -> np.ndarray:
+    return values / (np.sqrt((values**2).sum() / max(1, np.count_nonzero(values))) or 1)
