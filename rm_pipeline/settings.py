@@ -20,6 +20,7 @@ ASSET_NAMES = (
     "baseline_model",
     "reward_model",
     "http_eval",
+    "hack_probes",
     "label_review",
     "model_comparison",
     "released_model",
@@ -300,6 +301,12 @@ class EvaluationSettings(SettingsGroup):
     )
     score_train: bool = Field(True, description="Also score the pairs outside the holdout, which shows memorising.")
     prompt_ablation: bool = Field(False, description="Also score with the real prompt, with none and with another.")
+    probe_pairs: int = Field(
+        100,
+        ge=0,
+        le=10_000,
+        description="Held-out prompts for the hack probes, at 22 texts each. 0 tries none.",
+    )
     min_coverage: float = Field(0.99, ge=0, le=1, description="Warn when a smaller share of the pairs gets scored.")
     incumbent: str | None = Field(
         None,
@@ -337,6 +344,18 @@ class ServerSettings(ServingSettings, RewardSettings):
     """What a reward server needs."""
 
 
+class RankerSettings(SettingsGroup):
+    ranker: str | None = Field(
+        None,
+        description="A reward model that ranks what the guarded reward does not take for junk, in trainers, "
+        "serve and score: URL[,SETTING=VALUE...] or model:NAME_OR_DIR.",
+    )
+
+
+class TrainerSettings(RankerSettings, ServerSettings):
+    """What a trainer's reward needs."""
+
+
 class ClusterSettings(SettingsGroup):
     ray_address: str | None = Field(
         None, description="A running Ray cluster to spread the work over, as HOST:PORT or auto. Default: this machine."
@@ -369,5 +388,5 @@ class PipelineSettings(
     """What one run needs."""
 
 
-class Settings(AutomationSettings, PipelineSettings):
+class Settings(AutomationSettings, PipelineSettings, TrainerSettings):
     """Everything."""

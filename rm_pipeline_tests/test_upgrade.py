@@ -78,6 +78,7 @@ def test_an_evaluation_into_the_folder_does_not_hide_its_split(serve):
     assert not before[0] & sides()[1]
 
 
+@pytest.mark.slow
 def test_history_and_scores_are_reused_and_only_an_edited_file_is_kept_as_a_copy(serve):
     _, holdout = sides()
     with Path("out/training_sets/README.md").open("a") as card:
@@ -87,7 +88,7 @@ def test_history_and_scores_are_reused_and_only_an_edited_file_is_kept_as_a_copy
     assert [path.name for path in Path("out", COPIES_FOLDER).rglob("*.*")] == ["README.md"]
 
     server = serve()
-    run("--server-url", f"old={server.url},render=plain,view=reply_only", "--spot-checks", "3")
+    run("--server-url", f"old={server.url},render=plain,view=reply_only", "--spot-checks", "3", "--probe-pairs", 0)
     # Only the replies that version 1 had flattened are new texts.
     assert len([text for text in server.data_texts() if "\n" not in text]) <= 4
 

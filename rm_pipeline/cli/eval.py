@@ -27,7 +27,7 @@ from rm_pipeline.errors import PipelineError
     declared.ReadingSettings,
     declared.ServingSettings,
     declared.DeviceSettings,
-    without=["ignore"],
+    without=["ignore", "probe_pairs"],
 )
 def command(
     settings: declared.Settings,

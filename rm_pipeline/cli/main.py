@@ -22,6 +22,7 @@ COMMANDS = {
     "releases": "List each trained model with its data and verdict.",
     "release": "Release an earlier model again, or the latest in spite of the gate.",
     "eval": "Evaluate a reward server on one file of pairs.",
+    "score": "Score a file of texts or rollouts, and say what GRPO would learn from them.",
     "serve": "Serve a reward over HTTP.",
     "path": "Print the path of a reward file, for a trainer's configuration.",
 }

@@ -5,6 +5,7 @@ from functools import wraps
 from typing import Any, Literal, get_args, get_origin
 
 import click
+from click.core import ParameterSource
 from pydantic.fields import FieldInfo
 
 from rm_pipeline.settings import SettingsGroup
@@ -60,3 +61,9 @@ class SettingOption(click.Option):
             record[0].replace(f", --{self.name}", "") if "_" in (self.name or "") else record[0],
             record[1],
         )
+
+
+def refuse_idle_ranker(model: str) -> None:
+    """One from the settings file or the environment may be meant for another command."""
+    if model != "guarded" and click.get_current_context().get_parameter_source("ranker") is ParameterSource.COMMANDLINE:
+        raise click.UsageError("--ranker ranks what the guard lets through, so it needs --model guarded.")

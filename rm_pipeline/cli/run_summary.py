@@ -7,6 +7,8 @@ from typing import Any
 from rm_pipeline.cli.lines import Line, aligned, understood_lines
 from rm_pipeline.cli.summary import model_lines, shown
 from rm_pipeline.evaluation.comparison.records import Comparison
+from rm_pipeline.evaluation.endpoints import BASELINE
+from rm_pipeline.evaluation.hacks.figures import shares_of
 from rm_pipeline.pairs.summary import Cleaned
 from rm_pipeline.releases.gate import in_words
 from rm_pipeline.releases.timeline import Entry
@@ -108,9 +110,6 @@ def _model_lines(results: RunResults) -> Iterator[Line]:
     if rules := results.of(stages.rule_rewards):
         shares = f"{rules.agreement:.1%} of labels, the guarded reward with {rules.guarded.agreement:.1%}"
         yield "Rule reward", f"the formula agrees with {shares}"
-        plain = max(kind.rules for kind in rules.junk_wins.values())
-        guarded = max(kind.guarded for kind in rules.junk_wins.values())
-        yield "Junk", f"beats up to {plain:.0%} of real replies by the formula, {guarded:.0%} when guarded"
     if (trained := results.of(stages.reward_model)) and (own := trained.model):
         left_out = {f"over {own.text.max_length:,} tokens": own.too_long, "alike on both sides": own.made_equal}
         counts = f"{own.trained_on:,} pairs" + (f", {own.checked_on:,} more to check on" if own.checked_on else "")
@@ -121,6 +120,15 @@ def _model_lines(results: RunResults) -> Iterator[Line]:
             yield from model_lines(model)
     if (judged := results.of(stages.model_comparison)) and judged.recalled:
         yield from model_lines(judged.recalled)
+    if probed := results.of(stages.hack_probes):
+        for reward in (reward for reward in probed.rewards if reward.name != BASELINE):
+            paying = shares_of(reward, reward.weaknesses)
+            tried = f"{len(reward.probes)} probes on {count_of(probed.pairs, 'prompt')}"
+            yield (
+                "Gaming",
+                f"{reward.name}: "
+                + (f"the changed reply wins with {paying}" if paying else f"none of {tried} surely pays"),
+            )
 
 
 def _counted(opening: str, counts: dict[str, int]) -> str:

@@ -99,7 +99,11 @@ def _opposed_files(files: list[OpposedFile]) -> str | None:
     def against(file: OpposedFile) -> str:
         return f"{file.file} goes against {some_of(file.against) or 'the other files'}"
 
-    found = [f"{against(file)}, and is {file.blame}." for file in files if file.blame != "unknown"][:MOST_NAMED]
+    found = [
+        f"{against(file)}, and is {'the newer' if file.blame == 'new' else file.blame}."
+        for file in files
+        if file.blame != "unknown"
+    ][:MOST_NAMED]
     if undecided := next((file for file in files if file.blame == "unknown"), None):
         found.append(f"{against(undecided)}, and it cannot be told which is right.")
     if len(files) > MOST_NAMED:

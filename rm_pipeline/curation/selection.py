@@ -47,10 +47,7 @@ def select_pairs(
 ) -> Selection:
     """`benchmarks` names the one that each pair overlaps. The replies' signatures are used up, to save memory."""
     pairs = kept.dropping(benchmarks.is_valid().to_numpy(), "benchmark_overlap")
-    reply_keys = np.column_stack([signed.keys[side] for side in SIDES])
-    replies = [signed.signatures.pop(side) for side in SIDES]
-    originals = find_originals(pairs, signed.whole_prompts, reply_keys, replies, settings.near_duplicates)
-    del replies
+    originals = _originals(pairs, signed, settings.near_duplicates)
     pairs = pairs.dropping(originals >= 0, "near_duplicate")
 
     is_test, is_given = _given_for_testing(pairs, signed.keys, originals)
@@ -85,6 +82,20 @@ def select_pairs(
         split_record.additions(keys, prompts, exported[candidates], published),
         new_split,
     )
+
+
+def _originals(pairs: PairSet, signed: Signed, similarity: float) -> np.ndarray:
+    """As if there were no decisions: dropping or flipping a pair must not let its near-copy in."""
+    decisions = pairs.index["decision"].fill_null("")
+    is_ruled_out = pc.is_in(decisions, pa.array(["tie", "drop"]))
+    undecided = pairs.with_columns(pa.table({"reason": pc.if_else(is_ruled_out, None, pairs.index["reason"])}))
+    flipped = np.flatnonzero(pc.equal(decisions, "flipped"))
+    reply_keys = np.column_stack([signed.keys[side] for side in SIDES])
+    reply_keys[flipped] = reply_keys[flipped, ::-1]
+    chosen, reject = (signed.signatures.pop(side) for side in SIDES)
+    chosen[flipped], reject[flipped] = reject[flipped], chosen[flipped]
+    originals = find_originals(undecided, signed.whole_prompts, reply_keys, [chosen, reject], similarity)
+    return np.where(pairs.decided, -1, originals)
 
 
 def _given_for_testing(pairs: PairSet, keys: np.ndarray, originals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

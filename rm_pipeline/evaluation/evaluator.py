@@ -1,8 +1,6 @@
 """Evaluates one model on some pairs. The pipeline and `rm-pipeline eval` both come here."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,18 +16,15 @@ from rm_pipeline.evaluation.figures.records import Ablated
 from rm_pipeline.evaluation.pairs_to_score import PairsToScore
 from rm_pipeline.evaluation.summary import Evaluation, Model, ModelSummary, Probes, SpotCheck
 from rm_pipeline.evaluation.text.choice import TextChoice, TextDefaults, TextOptions
-from rm_pipeline.evaluation.text.rendering import Renderer, TextForm, prompt_pool
+from rm_pipeline.evaluation.text.rendering import TextForm, prompt_pool
 from rm_pipeline.evaluation.text.template_loss import find_template_loss
 from rm_pipeline.evaluation.text.truncation import count_truncation
 from rm_pipeline.execution.parallel import import_meanwhile
-from rm_pipeline.models.profile import Profile, is_openrlhf_config
 from rm_pipeline.models.tokenizer import Tokenizer
-from rm_pipeline.models.training_text import read_training_text
 from rm_pipeline.settings import EvaluationSettings, ServerSettings
-from rm_pipeline.storage.files import read_json
 
 if TYPE_CHECKING:
-    from rm_pipeline.evaluation.scoring.client import RewardClient
+    from rm_pipeline.evaluation.connection import Connection
     from rm_pipeline.evaluation.scoring.identity import Fingerprint
     from rm_pipeline.evaluation.scoring.session import Session, TrialSample
 
@@ -53,23 +48,17 @@ class Evaluator:
 
     def evaluate(self, named: Endpoint, only: np.ndarray | None = None) -> Evaluation:
         # Here, so that a run that evaluates nothing does not import the HTTP stack.
-        from rm_pipeline.evaluation.scoring.client import ModelChanged, RewardClient
+        from rm_pipeline.evaluation.connection import connected
 
         import_meanwhile("scipy.optimize")
-        with self._reachable(named) as endpoint, closing(RewardClient(endpoint)) as client:
-            try:
-                return self._evaluate(client, named.url and named.shown_url, self.asked if only is None else only)
-            except ModelChanged:
-                raise PipelineError(
-                    f"The model at {endpoint.shown_url} changed during the evaluation, so its new scores were "
-                    "discarded. Run again once the server, and each replica behind it, stays on one checkpoint."
-                ) from None
+        with connected(named, self.serving, self.defaults, self.cache) as connection:
+            return self._evaluate(connection, named.url and named.shown_url, self.asked if only is None else only)
 
-    def _evaluate(self, client: "RewardClient", shown_url: str, asked: np.ndarray) -> Evaluation:
+    def _evaluate(self, connection: "Connection", shown_url: str, asked: np.ndarray) -> Evaluation:
         from rm_pipeline.evaluation.scoring.recognition import share_that_can_be_missed
         from rm_pipeline.evaluation.scoring.session import Session
 
-        options, renderer = self._text_options(client)
+        client, options, renderer = connection.client, connection.options, connection.renderer
         endpoint, judged = client.endpoint, self.pairs.judged(self.settings.judge_on)
         is_built_in = endpoint.model is not None and endpoint.model_tokenizer is None
         choice = options.without_trial()
@@ -86,7 +75,7 @@ class Evaluator:
         causes = dict(client.unscored_causes.most_common(5))
         _refuse_nonsense(endpoint, scores, session.fingerprint, causes, is_built_in)
 
-        counter = None if is_built_in else self._tokenizer_of(endpoint) or self.stand_in_tokenizer
+        counter = None if is_built_in else connection.tokenizer or self.stand_in_tokenizer
         limit = options.profile.max_length or endpoint.server_max_length
         texts = partial(session.texts, choice.form, asked)
         judged_texts = 2 * int((asked & judged).sum())
@@ -115,31 +104,6 @@ class Evaluator:
             raise PipelineError("There is no held-out pair to score. Add data, or turn --score-train on.")
         return asked
 
-    def _text_options(self, client: "RewardClient") -> tuple[TextOptions, Renderer]:
-        from rm_pipeline.evaluation.scoring.identity import PROBES
-
-        client.score(PROBES[:1])
-        own = client.fetch_profile()
-        endpoint, profile = client.endpoint, own or self._profile_from_files(client.endpoint)
-        if own and not own.markup:  # A rule reward or the baseline, which read plain text whatever a flag says.
-            endpoint = endpoint.model_copy(update={"render": "plain"})
-        may_end = self.defaults.prompts_may_end_in_separator and endpoint.sep is None
-        renderer = Renderer(endpoint.name, profile.markup, client.protocol.adds_bos, may_end)
-        return TextOptions(endpoint, profile, own is not None, self.defaults), renderer
-
-    def _profile_from_files(self, endpoint: Endpoint) -> Profile:
-        tokenizer = None if endpoint.render == "plain" else self._tokenizer_of(endpoint)
-        markup = tokenizer.markup if tokenizer else None
-        if endpoint.checkpoint is None:
-            return Profile(markup=markup)
-        folder = Path(endpoint.checkpoint).expanduser()
-        is_openrlhf = is_openrlhf_config(read_json(folder / "config.json") or {})
-        return Profile(markup=markup, training_text=read_training_text(folder), is_openrlhf=is_openrlhf)
-
-    def _tokenizer_of(self, endpoint: Endpoint) -> Tokenizer | None:
-        name = endpoint.model_tokenizer
-        return Tokenizer(name, self.cache, "--model-tokenizer") if name else None
-
     def _trial_sample(self) -> "TrialSample":
         """Never of a holdout. A file that has no splits has to serve as it is."""
         from rm_pipeline.evaluation.scoring.session import TrialSample
@@ -167,21 +131,6 @@ class Evaluator:
         for older in set(folder.parent.glob("*")) - {folder}:
             shutil.rmtree(older)
         return folder
-
-    @contextmanager
-    def _reachable(self, endpoint: Endpoint) -> Iterator[Endpoint]:
-        """The endpoint with a working URL."""
-        if endpoint.model is None:
-            yield endpoint
-            return
-
-        from rm_pipeline.serving.scorers import loaded_scorer
-        from rm_pipeline.serving.server import running
-
-        with loaded_scorer(endpoint.model, self.serving) as scorer, running(scorer, self.serving) as url:
-            update = {"url": url, "model_tokenizer": scorer.tokenizer, "revision": scorer.identity}
-            limit = scorer.profile.max_length or endpoint.server_max_length
-            yield endpoint.model_copy(update=update | {"server_max_length": limit})
 
 
 def _model(options: TextOptions, choice: TextChoice, identity: str, shown_url: str, is_built_in: bool) -> Model:

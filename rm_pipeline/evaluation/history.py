@@ -19,7 +19,7 @@ from rm_pipeline.evaluation.summary import Contestants, Evaluation, Model, Model
 from rm_pipeline.pairs.pair_set import SIDES
 from rm_pipeline.reading.turns import Turn, prompt_text
 from rm_pipeline.records import Record
-from rm_pipeline.settings import EvaluationSettings
+from rm_pipeline.settings import EvaluationSettings, View
 from rm_pipeline.storage.files import write_parquet
 from rm_pipeline.storage.hashing import array_digest, digest, text_hashes
 
@@ -34,7 +34,7 @@ class Entry(Record):
     format: int
     time: str
     model: Model
-    view: str
+    view: View
     accuracy: float | None
     interval: list[float] | None
     pairs: int

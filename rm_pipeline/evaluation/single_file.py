@@ -42,6 +42,7 @@ from rm_pipeline.storage.hashing import text_hashes
 from rm_pipeline.storage.own_files import OwnFiles
 from rm_pipeline.storage.spreadsheets import write_csv
 from rm_pipeline.storage.workspace import CACHE_FOLDER
+from rm_pipeline.wording import some_of
 
 PLAIN_SCRIPT = {"view": "with_prompt", "render": "plain", "sep": ""}
 # Of the train file beside a holdout file, enough to draw the trial's pairs from.
@@ -53,7 +54,7 @@ class FileEvaluation:
     models: Contestants
     compared: Compared
     without_winner: int
-    # The copies kept of earlier results that had been changed.
+    # Of files that gave no pair, and of the copies kept of earlier results that had been changed.
     notes: list[str]
 
 
@@ -107,7 +108,8 @@ def evaluate_file(data: Path, keys: dict[str, str], csv: Path, settings: Setting
     models = Contestants(candidate, others)
     compared = compare(models, choose_incumbent(models, settings, past, pairs), pairs, settings.judge_on)
 
-    notes: list[str] = []
+    unread = [file.name for file, table in tables.items() if not len(table)]
+    notes = [f"There is no pair in {some_of(unread)}. Only rm-pipeline run applies decisions."] if unread else []
     _write_results(OwnFiles(csv.parent, notes.append), csv, models, compared, pairs, rows)
     without_winner = sum(map(len, tables.values())) - len(pairs)
     return FileEvaluation(models, compared, without_winner, notes)

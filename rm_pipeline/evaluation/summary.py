@@ -7,6 +7,7 @@ import numpy as np
 
 from rm_pipeline.evaluation.figures.records import Ablated, Figures, Headline
 from rm_pipeline.records import Record
+from rm_pipeline.settings import Render, View
 from rm_pipeline.storage.hashing import array_digest
 
 
@@ -18,7 +19,7 @@ class Model(Record):
     built_in: bool
     url: str
     protocol: str
-    render: str
+    render: Render
     named: bool = True
     separator: str = ""
     text_decided_by: str | None = None
@@ -58,7 +59,7 @@ class SpotCheck(Record):
 class ModelSummary(Figures):
     """Its own figures cover every pair scored. A model from the history lacks the fields that have a default."""
 
-    view: str
+    view: View
     model: Model
     headline: Headline
     unscored_causes: dict[str, int] = {}

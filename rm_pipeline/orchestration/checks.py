@@ -12,12 +12,15 @@ from rm_pipeline.evaluation import checks as evaluation_checks
 from rm_pipeline.evaluation.comparison.records import Comparison
 from rm_pipeline.evaluation.comparison.verdict import unmet_requirement
 from rm_pipeline.evaluation.endpoints import BASELINE
+from rm_pipeline.evaluation.hacks.figures import shares_of
 from rm_pipeline.evaluation.summary import Model
 from rm_pipeline.models.checkpoint import TrainedModel
 from rm_pipeline.pairs.pair_set import PairCounts
 from rm_pipeline.reading.columns import hints_for
 from rm_pipeline.settings import EvaluationSettings
+from rm_pipeline.stages.hack_probes import Probes
 from rm_pipeline.stages.reply_only_pairs import Filtered
+from rm_pipeline.wording import count_of, some_of
 
 DESCRIPTIONS = {
     "not_empty": "At least one pair is left.",
@@ -32,8 +35,10 @@ DESCRIPTIONS = {
     "labels_follow_scores": "No pair's scores speak against its label.",
     "margins_usable": "Margins are of a size that trainers can use, and exist where a smallest one is asked for.",
     "decisions_apply": "Each decisions file is filled in, and each of its decisions names a pair that was read.",
+    "decisions_stay": "Each decision that the snapshot before had is still there.",
     "pairs_fit_the_model": "Few train pairs are too long for the model, or the same tokens on both sides.",
     "earned_its_release": "The trained model passes the gate.",
+    "no_easier_to_game": "No hack probe surely pays more with the candidate than with the incumbent.",
     "labels_hold": "In no file do all models oppose most of the labels.",
     "snapshots_known": "No model names a snapshot from another output folder, whose split may differ.",
     "settings_last": "No setting from the launchpad is lost in the runs that start by themselves.",
@@ -97,6 +102,14 @@ def holdout_as_asked(sets: TrainingSets, holdout: float) -> Check:
     return Check("holdout_as_asked", problem if is_far and sets.remembered else None)
 
 
+def decisions_stay(lost: Mapping[str, int]) -> Check:
+    problem = (
+        f"{count_of(sum(lost.values()), 'earlier decision')} in {some_of(list(lost))} went missing, so the old labels "
+        "are back. If a new round has replaced that file, keep both, under different names."
+    )
+    return Check("decisions_stay", problem if lost else None)
+
+
 def pairs_fit_the_model(model: TrainedModel | None, most: float) -> Check:
     if not model or model.too_long + model.made_equal <= most * model.train_pairs:
         return Check("pairs_fit_the_model", None)
@@ -119,6 +132,18 @@ def above_baseline(found: Comparison) -> Check:
     problem = f"On the holdout, {found.candidate} is worse than the n-gram baseline. Check the model and --render."
     problem = found.sentence if found.incumbent == BASELINE else problem
     return Check("above_baseline", problem if found.below_baseline else None)
+
+
+def no_easier_to_game(found: Comparison, probed: Probes) -> Check:
+    candidate, incumbent = probed.of(found.candidate), probed.of(found.incumbent or "")
+    if not (candidate and incumbent and found.easier_to_game):
+        return Check("no_easier_to_game", None)
+    ours, theirs = (shares_of(reward, found.easier_to_game) for reward in (candidate, incumbent))
+    return Check(
+        "no_easier_to_game",
+        f"{candidate.name} is easier to game than {incumbent.name}. A changed reply beats its original with {ours}, "
+        f"against {theirs}. Add pairs in which such a reply loses; hack_probes.parquet has the texts.",
+    )
 
 
 def snapshots_known(strangers: list[Model], out: Path) -> Check:

@@ -19,10 +19,11 @@ from rm_pipeline.stages.data_audit import audit_data
 from rm_pipeline.stages.length_stats import HISTOGRAM, THUMBNAIL
 from rm_pipeline.stages.raw_files import list_raw_files
 from rm_pipeline.stages.reply_only_pairs import Filtered
-from rm_pipeline.stages.training_sets import build_training_sets
+from rm_pipeline.stages.training_sets import build_training_sets, lost_decisions
 from rm_pipeline.storage.artifacts import Artifact
 
 CLEANING_CHECKS = ("not_empty", "column_rules_match", "labels_follow_scores", "margins_usable", "decisions_apply")
+SPLIT_CHECKS = ("both_splits_filled", "holdout_as_asked", "decisions_stay")
 
 
 @declare(stages.raw_files, "preparation", {"file"}, "settings_last")
@@ -129,7 +130,7 @@ def data_audit(
         yield from run.finish(audited, {**metadata, **overall}, checks.each_of(audited.summary.findings))
 
 
-@declare(stages.training_sets, "curation", {"parquet", "huggingface"}, "both_splits_filled", "holdout_as_asked")
+@declare(stages.training_sets, "curation", {"parquet", "huggingface"}, *SPLIT_CHECKS)
 def training_sets(
     context: dg.AssetExecutionContext,
     raw_files: Artifact[RawListing],
@@ -150,7 +151,7 @@ def training_sets(
         outcomes = [
             check(sets.summary, exports.holdout) for check in (checks.both_splits_filled, checks.holdout_as_asked)
         ]
-        yield from run.finish(sets, metadata, outcomes)
+        yield from run.finish(sets, metadata, [*outcomes, checks.decisions_stay(lost_decisions(run.workspace, sets))])
 
 
 ASSETS = [raw_files, cleaned_pairs, length_stats, reply_only_pairs, data_audit, training_sets]

@@ -8,6 +8,7 @@ from rm_pipeline.curation.summary import TrainingSets
 from rm_pipeline.evaluation import checks as evaluation_checks
 from rm_pipeline.evaluation.comparison.verdict import weak_spots
 from rm_pipeline.evaluation.endpoints import parse_endpoints
+from rm_pipeline.evaluation.hacks.figures import shares_of
 from rm_pipeline.evaluation.summary import ModelSummary
 from rm_pipeline.models.baseline import BaselineSummary
 from rm_pipeline.orchestration import checks
@@ -17,6 +18,7 @@ from rm_pipeline.orchestration.metadata import table
 from rm_pipeline.orchestration.steps import Events, step
 from rm_pipeline.settings import ServerSettings
 from rm_pipeline.stages import all as stages
+from rm_pipeline.stages.hack_probes import Probes, probe_rewards
 from rm_pipeline.stages.http_eval import Evaluated, evaluate_models
 from rm_pipeline.stages.model_comparison import compare_models
 from rm_pipeline.stages.output_folder import with_unknown_snapshots
@@ -24,6 +26,8 @@ from rm_pipeline.stages.reply_only_pairs import Filtered
 from rm_pipeline.stages.reward_model import Trained
 from rm_pipeline.stages.rule_rewards import score_rules
 from rm_pipeline.storage.artifacts import Artifact
+
+COMPARISON_CHECKS = ("release_gate", "no_weak_spot", "above_baseline", "labels_hold", "no_easier_to_game")
 
 
 @declare(stages.rule_rewards, "rewards", {"parquet", "pytorch"}, "format_rule_applies", pool=GPU_POOL)
@@ -73,9 +77,7 @@ def http_eval(
 ) -> Events:
     """Each reward server's scores for both replies, and whether the chosen one won. One row per pair."""
     with step(context, storage) as run:
-        own_server = ServerSettings(
-            **rules.model_dump(), **embedder.model_dump(), **serving.model_dump(), **device.model_dump()
-        )
+        own_server = _server_settings(rules, embedder, serving, device)
         servers = parse_endpoints(endpoints, tokenizer.tokenizer, evaluation.view, text.sep)
         counter = tokenizer.open(embedder, run.workspace)
         inputs = training_sets, baseline_model, reward_model
@@ -91,24 +93,56 @@ def http_eval(
         yield from run.finish(evaluated, metadata, [*outcomes, checks.snapshots_known(strangers, run.workspace.out)])
 
 
-@declare(
-    stages.model_comparison, "evaluation", {"parquet"}, "release_gate", "no_weak_spot", "above_baseline", "labels_hold"
-)
+@declare(stages.hack_probes, "evaluation", {"parquet", "pytorch"}, pool=GPU_POOL)
+def hack_probes(
+    context: dg.AssetExecutionContext,
+    training_sets: Artifact[TrainingSets],
+    baseline_model: Artifact[BaselineSummary],
+    reward_model: Artifact[Trained],
+    http_eval: Artifact[Evaluated],
+    storage: use.StorageResource,
+    endpoints: use.EndpointsResource,
+    evaluation: use.EvaluationResource,
+    tokenizer: use.TokenizerResource,
+    rules: use.RulesResource,
+    embedder: use.EmbedderResource,
+    serving: use.ServingResource,
+    device: use.DeviceResource,
+) -> Events:
+    """Each reward's scores for held-out replies that were dressed up or harmed. One row per reply and change."""
+    with step(context, storage) as run:
+        inputs = training_sets, baseline_model, reward_model, http_eval
+        servers, own_server = (
+            parse_endpoints(endpoints, tokenizer.tokenizer),
+            _server_settings(rules, embedder, serving, device),
+        )
+        probed = probe_rewards(run.workspace, *inputs, endpoints, servers, evaluation, own_server)
+        rows = [{"reward": one.name, "weaknesses": shares_of(one, one.weaknesses)} for one in probed.summary.rewards]
+        yield from run.finish(probed, {"prompts": probed.summary.pairs, "rewards": table(rows)})
+
+
+@declare(stages.model_comparison, "evaluation", {"parquet"}, *COMPARISON_CHECKS)
 def model_comparison(
     context: dg.AssetExecutionContext,
     training_sets: Artifact[TrainingSets],
     http_eval: Artifact[Evaluated],
+    hack_probes: Artifact[Probes],
     storage: use.StorageResource,
     evaluation: use.EvaluationResource,
 ) -> Events:
     """The candidate against the incumbent, on the holdout pairs that both scored. One row per pair that regressed."""
     with step(context, storage) as run:
-        judged = compare_models(run.workspace, training_sets, http_eval, evaluation)
+        judged = compare_models(run.workspace, training_sets, http_eval, hack_probes, evaluation)
         found = judged.summary.comparison
         metadata: dict[str, Any] = {"sentence": run.worded(found.sentence)}
         metadata |= found.model_dump(include={"verdict", "difference", "surely_worse", "to_review"})
         outcomes = [checks.release_gate(found, evaluation), checks.Check("no_weak_spot", weak_spots(found))]
-        yield from run.finish(judged, metadata, [*outcomes, checks.above_baseline(found), checks.labels_hold(found)])
+        outcomes += [checks.above_baseline(found), checks.labels_hold(found)]
+        yield from run.finish(judged, metadata, [*outcomes, checks.no_easier_to_game(found, hack_probes.summary)])
+
+
+def _server_settings(*groups: use.SettingsResource) -> ServerSettings:
+    return ServerSettings(**{name: value for group in groups for name, value in group.model_dump().items()})
 
 
 def _row(model: ModelSummary) -> dict[str, Any]:
@@ -125,4 +159,4 @@ def _row(model: ModelSummary) -> dict[str, Any]:
     }
 
 
-ASSETS = [rule_rewards, baseline_model, http_eval, model_comparison]
+ASSETS = [rule_rewards, baseline_model, http_eval, hack_probes, model_comparison]

@@ -13,6 +13,7 @@ from rm_pipeline.pairs.lengths import LengthStats
 from rm_pipeline.pairs.summary import Cleaned
 from rm_pipeline.rewards.summary import RewardSummary
 from rm_pipeline.stages import all as stages
+from rm_pipeline.stages.hack_probes import Probes
 from rm_pipeline.stages.http_eval import Evaluated
 from rm_pipeline.stages.label_review import PAGE, TO_REVIEW, Reviewed, review_labels
 from rm_pipeline.stages.model_comparison import Judged
@@ -52,6 +53,7 @@ def report(
     rule_rewards: Artifact[RewardSummary],
     label_review: Artifact[Reviewed],
     http_eval: Artifact[Evaluated],
+    hack_probes: Artifact[Probes],
     model_comparison: Artifact[Judged],
     reward_model: Artifact[Trained],
     released_model: Artifact[Release],
@@ -62,7 +64,7 @@ def report(
     """One web page, in English and Chinese: whether to ship, what is wrong with the data, and what to do next."""
     with step(context, storage) as run:
         data = cleaned_pairs, length_stats, data_audit, training_sets, rule_rewards, label_review
-        models = http_eval, model_comparison, reward_model, released_model
+        models = http_eval, hack_probes, model_comparison, reward_model, released_model
         evaluated = [summary.model for summary in http_eval.summary.all]
         strangers = [model.name for model in with_unknown_snapshots(run.workspace, training_sets.summary, evaluated)]
         page = stages.report(run.workspace, *data, *models, storage.raw_folder.name, strangers, evaluation, audit)

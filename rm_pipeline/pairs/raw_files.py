@@ -46,21 +46,24 @@ class RawListing(Record):
         """The folder as the user knows it: its URL, where `folder` holds copies of remote files."""
         return origin_of(self.folder)
 
-    def newest_files(self, among: Collection[str], earlier: Sequence[Sequence[RawFile]] = ()) -> list[str]:
-        """The files that came since the last of the `earlier` listings to lack any, or else in the latest hour.
+    def deliveries(self, among: Collection[str], earlier: Sequence[Sequence[RawFile]]) -> list[list[str]]:
+        """The files that came together, the oldest first.
 
-        None of them is the newest if they all came at once.
+        That goes by the first of the `earlier` listings to have each or, if that is the same for all, by which were
+        modified within an hour of the latest.
         """
+        listings = [{file.hash for file in files} for files in earlier]
         dated = [
             (file, stamp.modified) for file, stamp in zip(self.files, self.stamps, strict=True) if file.name in among
         ]
-        for files in reversed(earlier):
-            known = {file.hash for file in files}
-            if 0 < len(new := [file.name for file, _ in dated if file.hash not in known]) < len(dated):
-                return new
-        last_time = max(time for _, time in dated)
-        recent = [file.name for file, time in dated if time > last_time - DELIVERY_NANOSECONDS]
-        return recent if len(recent) < len(dated) else []
+        arrivals = [
+            next((n for n, known in enumerate(listings) if file.hash in known), len(earlier)) for file, _ in dated
+        ]
+        if len(set(arrivals)) == 1:
+            last_time = max(time for _, time in dated)
+            arrivals = [time > last_time - DELIVERY_NANOSECONDS for _, time in dated]
+        named = list(zip(arrivals, (file.name for file, _ in dated), strict=True))
+        return [[name for own, name in named if own == arrival] for arrival in sorted(set(arrivals))]
 
 
 def find_files(raw: Path, ignore: Sequence[str] = ()) -> tuple[list[str], list[str]]:

@@ -19,7 +19,7 @@ from rm_pipeline.reading.cells import Unreadable, tidy_name
 from rm_pipeline.reading.rows import BATCH_BYTES, BATCH_ROWS, Rows
 from rm_pipeline.reading.splits import says_test
 from rm_pipeline.reading.tables import IsKnown, delimited, workbook
-from rm_pipeline.reading.text_files import MAX_UNSTREAMED_BYTES, Chunk, Entry, chunked, lines_of, open_text
+from rm_pipeline.reading.text_files import BARE_VALUE, MAX_UNSTREAMED_BYTES, Chunk, Entry, chunked, lines_of, open_text
 from rm_pipeline.reading.vocabulary import is_core_name, is_known_name
 
 PART_BYTES = 64 << 20
@@ -54,9 +54,17 @@ def parts_of(path: Path) -> list[Part]:
 
 
 def read_rows(
-    path: Path, stated: Collection[str] = (), part: Part | None = None, only: Collection[str] | None = None
+    path: Path,
+    stated: Collection[str] = (),
+    part: Part | None = None,
+    only: Collection[str] | None = None,
+    *,
+    bare_values: bool = False,
 ) -> Iterator[Rows]:
-    """The `stated` columns help to find a table's header. With `only`, parquet skips the other columns."""
+    """The `stated` columns help to find a table's header. With `only`, parquet skips the other columns.
+
+    With `bare_values`, a row of JSON need not be an object.
+    """
     patterns = [tidy_name(name) for text in stated for name in (text, *re.split(r"\+|\..*", text)) if name]
 
     def is_known(name: str) -> bool:
@@ -68,6 +76,9 @@ def read_rows(
         if not path.stat().st_size:
             raise Unreadable("it is empty. Copy or export it again, or remove it")
         for chunk in _parquet(path, only, part) if reader is None else reader(path, is_known):
+            if BARE_VALUE in chunk.columns and not bare_values:
+                stray = brief(next(filter(None, chunk.columns[BARE_VALUE]), None), 60)
+                raise Unreadable(f"it holds {stray} where a row should be. Make each row a JSON object")
             if len(rows := Rows(start, *chunk)):
                 yield rows
             start += len(rows)
@@ -124,7 +135,7 @@ def _json(path: Path, is_known: IsKnown) -> Iterator[Chunk]:
         opening = file.read(4096).lstrip()
         file.seek(0)
         head = [] if opening.startswith("[") else list(islice(lines, 2))
-        if len(head) == 2 and head[0][1].rstrip().endswith("}"):
+        if len(head) == 2 and head[0][1].rstrip().endswith(("}", '"')):
             yield from chunked(
                 Entry(_parse_json(line, number), len(line), number) for number, line in chain(head, lines)
             )

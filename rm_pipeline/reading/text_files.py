@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
-from rm_pipeline.errors import brief
 from rm_pipeline.reading.cells import Unreadable
 from rm_pipeline.reading.rows import BATCH_BYTES, BATCH_ROWS, Column
 
 MAX_LINE_CHARACTERS = 100_000_000
 MAX_KEYS = 1000
+# The column of the rows that are no objects.
+BARE_VALUE = "(the row itself)"
 # JSON arrays and workbooks cannot be streamed.
 MAX_UNSTREAMED_BYTES = 2_000_000_000
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "gb18030", "big5hkscs", "cp1252"]
@@ -58,8 +59,7 @@ def chunked(entries: Iterable[Entry], section: str = "") -> Iterator[Chunk]:
     names: dict[str, None] = {}
     for batch in _batches(entries):
         records, _, lines = zip(*batch, strict=True)
-        if strays := [record for record in records if not isinstance(record, dict)]:
-            raise Unreadable(f"it holds {brief(strays[0], 60)} where a row should be. Make each row a JSON object")
+        records = tuple(record if isinstance(record, dict) else {BARE_VALUE: record} for record in records)
         names |= dict.fromkeys(name for record in records for name in record)
         if len(names) > MAX_KEYS:
             raise Unreadable(f"its rows have over {MAX_KEYS:,} different keys. Give all rows the same ones")

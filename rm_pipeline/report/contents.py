@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from rm_pipeline.curation.summary import Audit, TrainingSets
 from rm_pipeline.evaluation.comparison.records import Comparison
+from rm_pipeline.evaluation.hacks.figures import Probed
 from rm_pipeline.evaluation.summary import ModelSummary
 from rm_pipeline.models.checkpoint import TrainedModel
 from rm_pipeline.pairs.lengths import LengthStats
@@ -28,6 +29,7 @@ class Models:
     skipped: int = 0
     # The models that were trained on another output folder's split.
     strangers: tuple[str, ...] = ()
+    probed: tuple[Probed, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from rm_pipeline.wording import MOST_NAMED
 # Any of these turns a yes into "check first".
 GRAVE = {
     "no_weak_spot",
+    "no_easier_to_game",
     "above_baseline",
     "snapshots_known",
     "scores_are_stable",
@@ -37,6 +38,7 @@ class Finding:
     check: str
     figures: Words
     examples: list[Example]
+    is_of_a_rival: bool = False
 
     @property
     def about(self) -> Explanation:
@@ -44,7 +46,8 @@ class Finding:
 
     @property
     def is_grave(self) -> bool:
-        return self.check in GRAVE
+        # That a rival is poor is no reason to distrust the comparison.
+        return self.check in GRAVE and not (self.is_of_a_rival and self.check == "more_than_length")
 
 
 def on_data(models: Models, data: Data | None) -> list[Finding]:
@@ -64,6 +67,13 @@ def on_models(models: Models) -> list[Finding]:
         examples = [example for example in models.regressed.examples if example.place.file in files]
         losses = names_in_words([f"{group.name} ({points(group.difference)})" for group in groups])
         found.append(Finding("no_weak_spot", losses, examples[:MOST_NAMED]))
+    if candidate := next((one for one in models.probed if one.name == comparison.candidate), None):
+        check, names = "no_easier_to_game", comparison.easier_to_game
+        if not names and models.all[0].model.named:
+            check, names = "can_be_gamed", candidate.weaknesses
+        shares = {term(f"probe_{name}"): f"{candidate.probes[name].beats_original.share:.0%}" for name in names}
+        if shares:
+            found.append(Finding(check, joined(Words(f"{k.en} {v}", f"{k.zh} {v}") for k, v in shares.items()), []))
     if comparison.below_baseline:
         found.append(Finding("above_baseline", names_in_words([comparison.candidate]), []))
     if models.strangers:
@@ -72,7 +82,11 @@ def on_models(models: Models) -> list[Finding]:
         for check, problem in run_checks([model], models.settings.min_coverage).items():
             if problem:
                 figures, name = _on_model(check, model), model.model.name
-                found.append(Finding(check, Words(f"{name}, {figures.en}", f"{name}，{figures.zh}"), []))
+                found.append(
+                    Finding(
+                        check, Words(f"{name}, {figures.en}", f"{name}，{figures.zh}"), [], model is not models.all[0]
+                    )
+                )
     return found
 
 
@@ -99,8 +113,15 @@ def _on_data(data: Data) -> Iterator[tuple[str, Words]]:
         yield "unknown_decisions", Words(f"{total:,}, such as {places}", f"共 {total:,} 条，如 {places}")
     if cleaned.decided.blank_files:
         yield "blank_decisions", names_in_words(cleaned.decided.blank_files)
-    if "drop_rate" in failed:
-        names_of_files = files_losing_most(audit.files, limits.max_drop_rate)
+    if not (data.sets.train and data.sets.holdout):
+        train, holdout = data.sets.train, data.sets.holdout
+        yield (
+            "both_splits_filled",
+            Words(f"train {train:,}, holdout {holdout:,}", f"训练 {train:,} 对，留出 {holdout:,} 对"),
+        )
+    if empty := [name for name, file in audit.files.items() if not file.read]:
+        yield "empty_files", names_in_words(empty)
+    if names_of_files := [name for name in files_losing_most(audit.files, limits.max_drop_rate) if name not in empty]:
         yield (
             "drop_rate",
             names_in_words([f"{n} ({audit.files[n].kept:,}/{audit.files[n].read:,})" for n in names_of_files]),

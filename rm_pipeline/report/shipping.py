@@ -36,6 +36,9 @@ def answer(models: Models, data: Data | None, training: Training | None, caution
     if models.comparison.incumbent is None:
         name, accuracy, alone = candidate.model.name, candidate.headline.accuracy, explanation("causes", "no_rival")
         headline = Words(f"{name} gets {accuracy:.1%} right", f"{name} 的准确率为 {accuracy:.1%}")
+        if candidate.headline.on == "train":
+            alone = explanation("causes", "few_pairs")
+            headline = Words(f"Not yet: {alone.name.en}", f"暂不发布：{alone.name.zh}")
         return Answer("open", headline, [alone.why, *_unmet_gate(models.settings)], alone.step)
     return _on_comparison(models.comparison, models.settings, cautions)
 

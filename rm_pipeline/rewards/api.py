@@ -6,7 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from rm_pipeline.rewards.arguments import as_samples
-from rm_pipeline.rewards.formula import THINK_OPEN, Similarities, formula_rewards
+from rm_pipeline.rewards.formula import THINK_OPEN, Sample, Similarities, formula_rewards
 
 if TYPE_CHECKING:
     from rm_pipeline.models.embedder import Embedder
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 REWARDS = ("rules", "guarded")
 # Raise it with any change that can alter a reward: saved scores go by it.
-REWARDS_VERSION = "1"
+REWARDS_VERSION = "2"
 
 _embedders: dict[tuple[str, str], "Embedder"] = {}
 _embedders_lock = threading.Lock()
@@ -56,8 +56,10 @@ def guarded_rewards(
 ) -> list[float] | dict[str, list[float]]:
     """Like `compute_rewards`, with the same parts and scale, but fit to train a policy against.
 
-    - Junk gets the lowest value of every part: a blank or padded answer, a loop, stuffed keywords, and repeated,
-      reversed or unclosed tags.
+    - Only the different real words in an answer earn length, and an answer that breaks off earns none.
+    - Junk gets the lowest value of every part: a blank answer, one that is mostly loops, counting, padding, random
+      characters or keywords, and repeated, reversed or unclosed tags.
+    - It reads `reasoning_content`, `<answer>` tags, tool calls and several turns.
     - The thinking may end with `</think>`, with or without either colon. If the chat template supplies `<think>`,
       pass `think_prefilled=True`; `prompts` that end with the tag say so by themselves.
     - Language is judged on the answer's letters alone, and `reward_settings` can name another language.
@@ -89,16 +91,23 @@ def rewards_named(
     settings: "RewardSettings",
     prompts: Any = None,
 ) -> dict[str, list[float]]:
-    samples = as_samples(completions, keywords, min_len, max_len, weights)
+    samples = samples_for(name, completions, min_len, max_len, weights, keywords, prompts)
     if name == "rules":
         return formula_rewards(samples, settings, shared_similarities(settings))
 
     from rm_pipeline.rewards.guarded import guarded_parts
 
-    if isinstance(prompts, list | tuple) and len(prompts) == len(samples):
-        prefilled = (isinstance(prompt, str) and prompt.rstrip().endswith(THINK_OPEN) for prompt in prompts)
-        samples = [sample._replace(is_prefilled=flag) for sample, flag in zip(samples, prefilled, strict=True)]
     return guarded_parts(samples, settings, shared_similarities(settings))
+
+
+def samples_for(
+    name: str, completions: Any, min_len: Any, max_len: Any, weights: Any, keywords: Any, prompts: Any
+) -> list[Sample]:
+    samples = as_samples(completions, keywords, min_len, max_len, weights, whole=name != "rules")
+    if name == "rules" or not isinstance(prompts, list | tuple) or len(prompts) != len(samples):
+        return samples
+    prefilled = (isinstance(prompt, str) and prompt.rstrip().endswith(THINK_OPEN) for prompt in prompts)
+    return [sample._replace(is_prefilled=flag) for sample, flag in zip(samples, prefilled, strict=True)]
 
 
 def shared_similarities(settings: "RewardSettings") -> Similarities:

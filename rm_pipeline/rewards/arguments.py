@@ -6,13 +6,16 @@ from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
+from rm_pipeline.rewards.completions import as_inline_text, content_of
 from rm_pipeline.rewards.formula import PARTS, Sample
 
 
-def as_samples(completions: Any, keywords: Any, min_len: Any, max_len: Any, weights: Any) -> list[Sample]:
+def as_samples(
+    completions: Any, keywords: Any, min_len: Any, max_len: Any, weights: Any, *, whole: bool
+) -> list[Sample]:
     if isinstance(completions, str):
         raise TypeError("completions must be a list of texts; put a single text in a list.")
-    texts = [completion_text(completion) for completion in _plain(completions)]
+    texts = [completion_text(completion, whole=whole) for completion in _plain(completions)]
     count = len(texts)
     weights = _plain(weights)
     if isinstance(weights, list | tuple) and weights and isinstance(weights[0], Real):
@@ -26,8 +29,8 @@ def as_samples(completions: Any, keywords: Any, min_len: Any, max_len: Any, weig
     return list(map(Sample, texts, *columns))
 
 
-def completion_text(completion: Any) -> str:
-    """A text, a chat message, or a conversation, whose last assistant message counts."""
+def completion_text(completion: Any, *, whole: bool) -> str:
+    """A text, a chat message, or a conversation. Unless it is wanted `whole`, the last reply's content alone counts."""
     if isinstance(completion, str):
         return completion
     messages = [completion] if isinstance(completion, Mapping) else _plain(completion)
@@ -36,8 +39,7 @@ def completion_text(completion: Any) -> str:
     replies = [message for message in messages if message.get("role", "assistant") == "assistant"]
     if not replies:
         raise ValueError("A completion given as chat messages needs a message with the role assistant.")
-    content = replies[-1].get("content") or ""
-    return content if isinstance(content, str) else "".join(part.get("text") or "" for part in content)
+    return as_inline_text(messages) if whole else content_of(replies[-1])
 
 
 def length_bounds(values: Iterable[Any], default: float) -> list[float]:
@@ -62,7 +64,7 @@ def _per_completion(name: str, value: Any, count: int) -> list[Any]:
     if len(value) < count:
         raise ValueError(f"{mismatch}. Give one entry for each completion.")
     if len(value) > count:
-        warnings.warn(f"{mismatch}; the extra ones are ignored.", stacklevel=6)
+        warnings.warn(f"{mismatch}; the extra ones are ignored.", stacklevel=7)
     return list(value[:count])
 
 

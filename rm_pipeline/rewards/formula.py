@@ -55,7 +55,7 @@ def answer_of(text: str, delimiter: str) -> str:
     return (answer if found else text).strip()
 
 
-def length_reward(length: int, min_len: float, max_len: float) -> float:
+def length_reward(length: float, min_len: float, max_len: float) -> float:
     if length < min_len:
         return length / min_len + 1
     if length > max_len:

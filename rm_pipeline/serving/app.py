@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
-from rm_pipeline.errors import PipelineError, brief
+from rm_pipeline.errors import PipelineError, ServiceError, brief
 from rm_pipeline.serving.batching import Batcher, Overloaded
 from rm_pipeline.serving.scorers import Query, Scorer
 
@@ -84,7 +84,7 @@ def build_app(scorer: Scorer, max_queue: int, api_key: str = "") -> FastAPI:
         except Exception as error:
             counts["failed"] += 1
             if isinstance(error, PipelineError):
-                raise HTTPException(422, str(error)) from None
+                raise HTTPException(502 if isinstance(error, ServiceError) else 422, str(error)) from None
             log.exception("Scoring failed")
             raise HTTPException(500, f"Scoring failed: {brief(error)}") from None
         finally:

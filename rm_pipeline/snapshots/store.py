@@ -1,6 +1,7 @@
 """A snapshot is a description, and a ledger that gives the fate of every pair read and its place in the packs."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -77,6 +78,13 @@ class SnapshotStore:
 
     def is_newest(self, snapshot: str) -> bool:
         return [found.id for found in self.all()[-1:]] == [snapshot]
+
+    def has_decisions(self, snapshot: Snapshot) -> bool:
+        """Without checking its packs. A damaged ledger is for those to report who need it."""
+        with suppress(OSError, ValueError):
+            found = pq.read_table(self._folder / f"{snapshot.id}.parquet", columns=["decision"])
+            return found["decision"].null_count < len(found)
+        return False
 
     def ledger(self, snapshot: Snapshot) -> pa.Table:
         self.packs.check(snapshot.packs)

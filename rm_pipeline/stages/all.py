@@ -3,6 +3,7 @@ from typing import Any
 from rm_pipeline.stages.baseline_model import baseline_model
 from rm_pipeline.stages.cleaned_pairs import cleaned_pairs
 from rm_pipeline.stages.data_audit import data_audit
+from rm_pipeline.stages.hack_probes import hack_probes
 from rm_pipeline.stages.http_eval import http_eval
 from rm_pipeline.stages.label_review import label_review
 from rm_pipeline.stages.length_stats import length_stats
@@ -27,6 +28,7 @@ _IN_ORDER: list[Stage[Any, Any]] = [
     baseline_model,
     reward_model,
     http_eval,
+    hack_probes,
     label_review,
     model_comparison,
     released_model,

@@ -42,8 +42,8 @@ def audit_data(
     separator: str,
 ) -> Artifact[Audit]:
     earlier = [snapshot.raw_files for snapshot in SnapshotStore(OwnFiles(workspace.out)).all()]
-    newest = listing.summary.newest_files({source.name for source in PairSet.load(kept).sources}, earlier)
-    return data_audit(workspace, listing, lengths, kept, newest, settings, tokenizer, separator)
+    deliveries = listing.summary.deliveries({source.name for source in PairSet.load(kept).sources}, earlier)
+    return data_audit(workspace, listing, lengths, kept, deliveries, settings, tokenizer, separator)
 
 
 @stage("data_audit", version="2")
@@ -52,18 +52,20 @@ def data_audit(
     listing: Artifact[RawListing],
     lengths: Artifact[LengthStats],
     kept: Artifact[Filtered],
-    newest_files: list[str],
+    deliveries: list[list[str]],
     settings: AuditSettings,
     tokenizer: Tokenizer,
     separator: str,
 ) -> Audit:
-    """`newest_files` comes from the `listing`, but from its times and its past, which are no part of its version."""
+    """The `deliveries` come from the `listing`, but from its times and its past, which are no part of its version."""
     pairs, limit = PairSet.load(kept), settings.max_length
     job = Derivation("features", [tokenizer.file.identity, limit, separator], features.INPUT_COLUMNS, features.SCHEMA)
     found = map_with_counter(draft, pairs, job, tokenizer, lambda counter: features.Finder(counter, limit, separator))
     shared_counter.cache_clear()  # Nothing later counts much, and the engines hold half a gigabyte.
-    is_new = np.isin([source.name for source in pairs.sources], newest_files)
-    labels = assess_labels(pairs, found["chinese"].to_numpy(), is_new, partial(_margins, draft, pairs))
+    arrival_of = {name: number for number, names in enumerate(deliveries) for name in names}
+    arrivals = np.array([arrival_of[source.name] for source in pairs.sources])
+    newest_files = deliveries[-1] if len(deliveries) > 1 else []
+    labels = assess_labels(pairs, found["chinese"].to_numpy(), arrivals, partial(_margins, draft, pairs))
     write_arrow(draft.folder / EVIDENCE, labels.evidence.schema, [labels.evidence])
     audit, flagged, examples = audit_pairs(pairs, found, labels, newest_files, lengths.summary, settings)
     write_json(draft.output(f"{FOLDER}/audit.json"), audit.model_dump())

@@ -56,11 +56,8 @@ def evaluate_models(
     """Always asks the servers, because a checkpoint can change while nothing here does."""
     pairs = PairsToScore.kept_in(PairSet.load(sets))
     evaluator = Evaluator(pairs, settings, FOR_PIPELINE, workspace.cache, serving, tokenizer)
-    released = None
-    if own := trained.summary.model:
-        released = rival_of(workspace.out, own.id)
-        kept = store.folder_of(workspace.out, store.kept_checkpoint(workspace.out, released).id) if released else None
-        endpoints = with_trained(endpoints, servers, trained.output(reward_model.FOLDER), kept)
+    released = rival_of(workspace.out, trained.summary.model.id) if trained.summary.model else None
+    *endpoints, floor_endpoint = all_endpoints(workspace.out, baseline, trained, released, servers, endpoints)
     named = []
     for endpoint in endpoints:
         model = evaluator.evaluate(endpoint)
@@ -69,11 +66,25 @@ def evaluate_models(
         named.append(model)
     floor = None
     if baseline.summary.trained_on and sets.summary.holdout:
-        endpoint = Endpoint(name=BASELINE, url="", model=str(baseline.output(baseline_model.FOLDER)))
-        floor = evaluator.evaluate(endpoint, only=pairs.judged("holdout"))
+        floor = evaluator.evaluate(floor_endpoint, only=pairs.judged("holdout"))
     candidate, *others = named
     scored = "all" if settings.score_train else settings.judge_on
     return http_eval(workspace, sets, baseline, trained, Contestants(candidate, others, floor), released, scored)
+
+
+def all_endpoints(
+    out: Path,
+    baseline: Artifact[BaselineSummary],
+    trained: Artifact[Trained],
+    released: str | None,
+    servers: EndpointSettings,
+    named: list[Endpoint],
+) -> list[Endpoint]:
+    """The candidate first, and the baseline last."""
+    if trained.summary.model:
+        kept = store.folder_of(out, store.kept_checkpoint(out, released).id) if released else None
+        named = with_trained(named, servers, trained.output(reward_model.FOLDER), kept)
+    return [*named, Endpoint(name=BASELINE, url="", model=str(baseline.output(baseline_model.FOLDER)))]
 
 
 def rival_of(out: Path, model: str) -> str | None:

@@ -22,6 +22,7 @@ from rm_pipeline.report.rendering import templates_digest
 from rm_pipeline.rewards.summary import RewardSummary
 from rm_pipeline.settings import AuditSettings, EvaluationSettings
 from rm_pipeline.stages.data_audit import EXAMPLES
+from rm_pipeline.stages.hack_probes import Probes
 from rm_pipeline.stages.http_eval import Evaluated
 from rm_pipeline.stages.label_review import LISTED, PAGE, TO_REVIEW, Reviewed
 from rm_pipeline.stages.model_comparison import Judged
@@ -51,6 +52,7 @@ def report(
     rewards: Artifact[RewardSummary],
     review: Artifact[Reviewed],
     evaluated: Artifact[Evaluated],
+    probed: Artifact[Probes],
     judged: Artifact[Judged],
     trained: Artifact[Trained],
     decided: Artifact[Release],
@@ -62,7 +64,15 @@ def report(
     comparison = judged.summary.comparison
     regressed, opposed = (Listing.of(pq.read_table(judged.output(name)), SHEETS[name]) for name in (REGRESSED, REVIEW))
     scored = [*evaluated.summary.all, *filter(None, [judged.summary.recalled])]
-    models = Models(scored, comparison, settings, regressed, opposed, strangers=tuple(strangers))
+    models = Models(
+        scored,
+        comparison,
+        settings,
+        regressed,
+        opposed,
+        strangers=tuple(strangers),
+        probed=tuple(probed.summary.rewards),
+    )
 
     measured, listed = PairSet.load(lengths), read_arrow(review.folder / LISTED)
     data = Data(

@@ -23,7 +23,7 @@ from rm_pipeline.rewards.formula import (
     formula_rewards,
 )
 from rm_pipeline.rewards.guarded import guarded_parts
-from rm_pipeline.rewards.junk_trial import junk_trial
+from rm_pipeline.rewards.probes import JUNK, LONGEST_TOKENS, Reply, changed
 from rm_pipeline.rewards.summary import Agreement, GuardedAgreement, JunkWins, RewardSummary, format_problem
 from rm_pipeline.settings import RuleSettings
 from rm_pipeline.stages.reply_only_pairs import Filtered
@@ -42,7 +42,7 @@ SHARD_SCHEMA = pa.schema([(f"{side}_{column}", pa.float64()) for side in SIDES f
 INPUT_COLUMNS = (*SIDES, "keywords", "min_len", "max_len")
 TEXTS_PER_SAVE = 512
 ROWS_PER_WRITE = 100_000
-JUNK_TRIAL_REPLIES = 100
+JUNK_REPLIES = 100
 
 
 def score_rules(
@@ -64,7 +64,7 @@ def rule_rewards(
         similarities = partial(_saved_similarities, saved, embedder) if saved and embedder else _no_keywords
         score = partial(score_batch, rules=rules, similarities=similarities)
         scores = map_shards(draft, pairs, job, score).filter(pairs.kept)
-        trial = _junk_trial(pairs, rules, similarities)
+        trial = _junk_wins(pairs, rules, similarities)
     _write(draft.output(OUTPUT), pairs, scores)
     summary = _summarize(pairs, scores, rules, trial)
     write_json(draft.output("rule_rewards.json"), summary.model_dump())
@@ -119,14 +119,23 @@ def _write(path: Path, pairs: PairSet, scores: pa.Table) -> None:
             sink.write(origins.take(start + np.arange(len(some)).repeat(2)), sides, interleaved)
 
 
-def _junk_trial(pairs: PairSet, rules: RuleSettings, similarities: Similarities) -> dict[str, JunkWins]:
-    rows = sample_by_hash(pairs.column("chosen_hash"), pairs.kept, JUNK_TRIAL_REPLIES)
+def _junk_wins(pairs: PairSet, rules: RuleSettings, similarities: Similarities) -> dict[str, JunkWins]:
+    """These probes are tried here, where the keywords are."""
+    is_short = pairs.column("chosen_tokens") <= LONGEST_TOKENS
+    rows = sample_by_hash(pairs.column("chosen_hash"), pairs.kept & is_short, JUNK_REPLIES)
     batches = pairs.batches(mask_of(rows, len(pairs)), INPUT_COLUMNS)
-    return junk_trial(
-        [sample for _, batch in batches for sample in samples_of(batch, "chosen", rules)],
-        lambda some: formula_rewards(some, rules, similarities)["rewards"],
-        lambda some: guarded_parts(some, rules, similarities)["rewards"],
-    )
+    samples = [sample for _, batch in batches for sample in samples_of(batch, "chosen", rules)]
+
+    def totals(some: list[Sample]) -> np.ndarray:
+        return np.array([reward(some, rules, similarities)["rewards"] for reward in REWARDS.values()])
+
+    originals, found = totals(samples), {}
+    for name, probe in JUNK.items():
+        texts = [changed(probe, Reply.of(sample.text, keywords=sample.keywords)) for sample in samples]
+        if junk := {row: samples[row]._replace(text=text) for row, text in enumerate(texts) if text is not None}:
+            plain, guarded = (totals(list(junk.values())) > originals[:, list(junk)]).mean(axis=1)
+            found[name] = JunkWins(replies=len(junk), rules=plain, guarded=guarded)
+    return found
 
 
 def _agreement(scores: pa.Table, column: str) -> Agreement:

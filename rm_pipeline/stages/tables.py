@@ -13,7 +13,7 @@ from rm_pipeline.errors import PipelineError
 from rm_pipeline.models.checkpoint import Point
 from rm_pipeline.pairs.lengths import TOKENS_SCHEMA
 from rm_pipeline.pairs.pair_set import PairSet
-from rm_pipeline.stages import data_audit, http_eval, label_review, reply_only_pairs, rule_rewards
+from rm_pipeline.stages import data_audit, hack_probes, http_eval, label_review, reply_only_pairs, rule_rewards
 from rm_pipeline.stages.released_model import Release
 from rm_pipeline.stages.reward_model import Trained
 from rm_pipeline.storage.artifacts import Artifact
@@ -26,6 +26,7 @@ MAIN_FILES = {
     "rule_rewards": rule_rewards.OUTPUT,
     "data_audit": data_audit.FLAGGED,
     "http_eval": http_eval.SCORES,
+    "hack_probes": hack_probes.TEXTS,
     "label_review": label_review.DOUBTS,
     "model_comparison": REGRESSED,
 }

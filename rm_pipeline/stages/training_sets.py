@@ -1,5 +1,6 @@
 """Train and holdout sets, split by what the output folder remembers, in the forms that trainers read."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -23,10 +24,11 @@ from rm_pipeline.pairs.sources import fetch_benchmarks
 from rm_pipeline.pairs.summary import Cleaned
 from rm_pipeline.reading.batches import TEXT_COLUMNS
 from rm_pipeline.settings import TrainingSetSettings
-from rm_pipeline.snapshots.store import snapshot_id
+from rm_pipeline.snapshots.store import SnapshotStore, snapshot_id
 from rm_pipeline.stages.reply_only_pairs import Filtered
 from rm_pipeline.storage.artifacts import Artifact, Draft
 from rm_pipeline.storage.files import arrow_batches, side_by_side, write_arrow
+from rm_pipeline.storage.own_files import OwnFiles
 from rm_pipeline.storage.stage import stage
 from rm_pipeline.storage.workspace import Workspace
 
@@ -50,6 +52,19 @@ def build_training_sets(
     basis = training_sets.version_for(*arguments, SplitRecord(()), "")
     record = SplitRecord.of(workspace.out).before(basis)
     return training_sets(workspace, *arguments, record, record.next_name(basis))
+
+
+def lost_decisions(workspace: Workspace, sets: Artifact[TrainingSets]) -> Counter[str]:
+    """By file: those that the snapshot before had, on pairs that are still read and are now undecided."""
+    store = SnapshotStore(OwnFiles(workspace.out))
+    earlier = [snapshot for snapshot in store.all() if snapshot.id != sets.summary.snapshot]
+    if not earlier or not store.has_decisions(earlier[-1]):
+        return Counter()
+    ledger, pairs = store.ledger(earlier[-1]), PairSet.load(sets)
+    decided = ledger.filter(ledger["decision"].is_valid())
+    keys = store.packs.fetch(decided, ("pair_key",))["pair_key"].to_numpy()
+    is_lost = np.isin(keys, pairs.column("pair_key")[~pairs.decided])
+    return Counter(dict(zip(keys[is_lost], decided["decided_in"].filter(is_lost).to_pylist(), strict=True)).values())
 
 
 @stage("training_sets", version="3")

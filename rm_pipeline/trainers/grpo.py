@@ -5,19 +5,20 @@ from typing import Any
 
 from rm_pipeline.rewards.api import REWARDS, rewards_named
 from rm_pipeline.rewards.arguments import length_bounds, split_keywords
-from rm_pipeline.rewards.formula import PARTS
-from rm_pipeline.trainers import settings_with
+from rm_pipeline.trainers import settings_with, with_ranker
 
 
 def trl_reward(name: str = "guarded", **settings: Any) -> "TrlReward":
     """`name` is guarded or rules. Keywords and bounds come from the dataset's keywords, min_len and max_len columns."""
     if name not in REWARDS:
         raise ValueError(f"There is no reward named {name!r}. Choose {' or '.join(REWARDS)}.")
+    if settings.get("ranker") and name != "guarded":
+        raise ValueError("A ranker ranks what the guard lets through. Choose guarded.")
     return TrlReward(name, settings_with(settings))
 
 
 class TrlReward:
-    """Holds no model, so it pickles small. The embedder loads once per process."""
+    """Holds no model, so it pickles small. The embedder and any ranker load once per process."""
 
     def __init__(self, name: str, settings: Any) -> None:
         self._name, self._settings = name, settings
@@ -32,7 +33,8 @@ class TrlReward:
         scores = rewards_named(
             self._name, completions, shortest, longest, settings.weights, keywords, settings, prompts
         )
+        scores = with_ranker(self._name, scores, prompts or blank, completions, settings)
         if (log_metric := columns.get("log_metric")) and completions:
-            for part in PARTS:
-                log_metric(f"rewards/{self.__name__}/{part}", sum(scores[f"{part}_rewards"]) / len(completions))
+            for part, values in list(scores.items())[1:]:
+                log_metric(f"rewards/{self.__name__}/{part.removesuffix('_rewards')}", sum(values) / len(values))
         return scores["rewards"]

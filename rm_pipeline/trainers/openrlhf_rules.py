@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rm_pipeline.rewards.queries import score_queries
-from rm_pipeline.trainers import configured_settings
+from rm_pipeline.trainers import configured_settings, rewards_of_queries
 
 
 def reward_func(
@@ -12,7 +11,7 @@ def reward_func(
 ) -> dict[str, Any]:
     import torch
 
-    scores = score_queries(reward, queries, prompts, labels or [None] * len(queries), configured_settings())
+    scores = rewards_of_queries(reward, queries, prompts, labels or [None] * len(queries), configured_settings())
     parts = {name: torch.tensor(values) for name, values in scores.items()}
     rewards = parts.pop("rewards")
     # Dynamic filtering expects scores from 0 to 1.

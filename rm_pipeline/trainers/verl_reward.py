@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from rm_pipeline.rewards.queries import label_fields, score_queries
-from rm_pipeline.settings import RewardSettings
-from rm_pipeline.trainers import settings_with
+from rm_pipeline.settings import TrainerSettings
+from rm_pipeline.trainers import settings_with, with_ranker
+
+PROMPT_KEYS = ("prompt", "raw_prompt", "question")
 
 
 def compute_score(
@@ -18,8 +20,12 @@ def compute_score(
         rows = [solution_str], [ground_truth], [extra_info]
     texts, labels = list(rows[0]), list(map(_label, *rows[1:]))
 
-    settings = settings_with({name: value for name, value in options.items() if name in RewardSettings.model_fields})
-    scores = score_queries(options.get("reward", "rules"), texts, [None] * len(texts), labels, settings)
+    settings = settings_with({name: value for name, value in options.items() if name in TrainerSettings.model_fields})
+    reward = options.get("reward", "rules")
+    scores = score_queries(reward, texts, [None] * len(texts), labels, settings)
+    # verl passes no prompt, but a dataset's extra_info often has it.
+    prompts = [next((label[key] for key in PROMPT_KEYS if key in label), None) for label in labels]
+    scores = with_ranker(reward, scores, prompts, texts, settings)
     keys = [name.removesuffix("s") if name != "rewards" else "score" for name in scores]
     results = [dict(zip(keys, values, strict=True)) for values in zip(*scores.values(), strict=True)]
     return results if "solution_strs" in options else results[0]

@@ -1,5 +1,7 @@
 from pathlib import Path
 
+import pytest
+
 from rm_pipeline_tests.support import invoke, rows_of, save_records
 
 SCORED = [
@@ -18,6 +20,7 @@ def test_inspect_shows_the_roles_and_two_pairs_of_each_file_and_goes_on_after_an
     assert "  chosen     y" in invoke("inspect", "raw/a.jsonl", "--columns", "chosen=that,rejected=this")
 
 
+@pytest.mark.slow
 def test_a_run_says_what_it_understood_and_follows_the_pairing_and_the_margin(tokenizer):
     save_records("raw/a.jsonl", SCORED)
     opposed = {"prompt": "Why?", "chosen": "No.", "rejected": "So.", "chosen_score": 2, "rejected_score": 9}

@@ -147,6 +147,7 @@ def test_another_raw_folder_does_not_take_over_a_projects_assets(run):
     assert rows == {1: 40, 2: 7}
 
 
+@pytest.mark.slow
 def test_outputs_of_older_data_are_set_aside(run):
     run()
     scores = Path("out/http_eval.csv").read_bytes()
@@ -164,6 +165,7 @@ def test_unscored_pairs_raise_a_warning(run, serve):
     assert "1 of 40 pairs are unscored" in run("--server-url", server.url, "--quantile", "1")
 
 
+@pytest.mark.slow
 def test_a_release_gate_in_the_pipeline(run, serve):
     write_pairs("raw/a.parquet", some_pairs(500))
     good, bad = serve(lambda text: text.count("good") + hash_score(text) / 2), serve()
@@ -191,6 +193,7 @@ def test_warnings_for_an_idle_column_rule_and_a_model_below_the_baseline(run, se
     assert "worse than the n-gram baseline" in output
 
 
+@pytest.mark.slow
 def test_one_pair_is_enough_for_a_run(run, serve):
     write_pairs("raw/a.parquet", some_pairs(1))
     assert "no second model" in run("--server-url", serve().url)

@@ -157,3 +157,25 @@ def test_a_teams_own_pair_id_and_decision_columns_are_pairs(run):
 def test_decisions_alone_are_no_data(tokenizer):
     decide("raw/d.csv", {"p0123456789abcdef": "a"})
     assert "No pair is left of 0" in invoke("run", "--raw", "raw", "--tokenizer", tokenizer, expect=1)
+
+
+@pytest.mark.parametrize("choice", ["drop", "the other"])
+def test_a_decision_does_not_let_a_near_copy_in(tokenizer, choice):
+    replies = (
+        "长江发源于青藏高原，自西向东流经十一个省区，最后注入东海",
+        "黄河是世界上最长的河流，它从北向南穿过整个非洲大陆",
+    )
+    write_pairs("raw/a.parquet", [("q", *replies), ("q", replies[0] + "。", replies[1]), *PAIRS])
+    pair_id, _, other = ids_and_sides()[0]
+    decide("raw/d.csv", {pair_id: "drop" if choice == "drop" else other})
+    assert export(tokenizer, holdout=0).summary.removed == {"near_duplicate": 1}
+
+
+def test_a_round_that_replaces_the_last_one_is_noticed(tokenizer):
+    write_pairs("raw/a.parquet", PAIRS)
+    (first, *_), (second, *_), *_ = ids_and_sides()
+    decide("raw/to_review.csv", {first: "a"})
+    export(tokenizer)
+    decide("raw/to_review.csv", {second: "a"})
+    output = invoke("run", "--raw", "raw", "--out", "out", "--tokenizer", tokenizer, "--until", "training_sets")
+    assert "1 earlier decision in to_review.csv went missing" in output

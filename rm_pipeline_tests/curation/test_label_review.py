@@ -137,6 +137,8 @@ def test_a_noisy_file_stands_out_and_a_hard_one_does_not(review):
         ([[200, 200, -300]], {"0-2": "outvoted"}),
         ([[200, -200], [200]], {"0-1": "outvoted"}),
         ([[300, -300]], {"0-0": "unknown", "0-1": "unknown"}),
+        ([[250], [-200], [-200]], dict.fromkeys(["0-0", "1-0", "2-0"], "unknown")),
+        ([[600, -60, -60]], dict.fromkeys(["0-0", "0-1", "0-2"], "unknown")),
         ([[300], [300]], {}),
     ],
 )

@@ -19,7 +19,19 @@ CHAT = "<|im_start|>user\n{prompt}<|im_end|>\n<|im_start|>assistant\n{reply}<|im
 @pytest.fixture
 def run(tokenizer):
     return lambda *flags, **options: invoke(
-        "run", "--raw", "raw", "--out", "out", "--tokenizer", tokenizer, "--quantile", "1", *flags, **options
+        "run",
+        "--raw",
+        "raw",
+        "--out",
+        "out",
+        "--tokenizer",
+        tokenizer,
+        "--quantile",
+        "1",
+        "--probe-pairs",
+        0,
+        *flags,
+        **options,
     )
 
 
@@ -38,6 +50,7 @@ def knowing(pattern, pairs, scale=1):
     return lambda text: scale * (known[text] if text in known else hash_score(text))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pattern", "scale", "expected"),
     [
@@ -71,6 +84,7 @@ def test_another_checkpoint_at_the_same_url_gets_its_own_trial(run, serve):
         assert sent() == (view, "plain", "trial")
 
 
+@pytest.mark.slow
 def test_a_flag_beats_the_file_which_beats_the_trial(run, serve, tokenizer):
     write_pairs("raw/a.parquet", pairs := some_pairs(100))
     run("--until", "training_sets", "--sep", "答：")

@@ -97,6 +97,7 @@ def run(tokenizer):
     )
 
 
+@pytest.mark.slow
 def test_a_model_that_knows_train_by_heart_fails_on_the_holdout(run, serve):
     write_pairs("raw/a.parquet", some_pairs(500))
     run("--until", "training_sets")
@@ -126,7 +127,7 @@ def test_a_model_that_knows_train_by_heart_fails_on_the_holdout(run, serve):
 def test_train_scores_can_be_skipped(run, serve):
     write_pairs("raw/a.parquet", some_pairs(300))
     server = serve()
-    run("--server-url", f"{server.url},view=reply_only,render=plain", "--no-score-train")
+    run("--server-url", f"{server.url},view=reply_only,render=plain", "--no-score-train", "--probe-pairs", 0)
     holdout = rows_of("out/training_sets/reply_only/holdout.parquet")
     assert sorted(server.data_texts()) == sorted(text for row in holdout for text in (row["chosen"], row["rejected"]))
     assert len(rows_of("out/http_eval.parquet")) == len(holdout)

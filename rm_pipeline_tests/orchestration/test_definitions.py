@@ -29,6 +29,7 @@ def test_every_asset_is_described_and_listed():
         build_definitions(Settings(cron="nightly"))
 
 
+@pytest.mark.slow
 def test_a_team_merges_the_definitions_and_its_assets_get_this_runs_rows(tokenizer):
     @dg.asset
     def as_frame(training_sets: pd.DataFrame, cleaned_pairs) -> list:
@@ -108,6 +109,7 @@ def test_pages_stay_true_and_files_stay_after_a_partial_or_failed_run(project):
     assert_pages_are_true(project.instance)
 
 
+@pytest.mark.slow
 def test_sets_that_were_loaded_but_never_published_keep_their_split(project):
     assert not project(endpoints={"server_url": [f"http://127.0.0.1:{free_port()}"]}).success
     trained = set(project.definitions.load_asset_value("training_sets")["pair_id"].to_pylist())

@@ -50,6 +50,7 @@ def test_ids_tell_pairs_apart_and_never_change():
     assert ids_in("a.parquet")[0] == "pab413575b7e0eb4a"
 
 
+@pytest.mark.slow
 def test_every_output_with_a_row_per_pair_has_the_id(tokenizer, serve):
     write_pairs("raw/a.parquet", some_pairs(60))
     by_row = ids_in("raw/a.parquet")

@@ -141,7 +141,7 @@ def test_a_review_in_the_browser_comes_back(page, folder, tokenizer):
     page.keyboard.press("l")
     expect(page.locator("#labelled")).to_have_text(rows[0]["labelled"].upper())
 
-    for key in ["b" if rows[0]["labelled"] == "a" else "a", "d", "ArrowLeft", "t", "Control+a"]:
+    for key in ["b" if rows[0]["labelled"] == "a" else "a", "d", "ArrowLeft", "t", "a", "u", "Control+a"]:
         page.keyboard.press(key)
     expect(page.locator("#label")).to_be_hidden()
     page.reload()

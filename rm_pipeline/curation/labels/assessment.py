@@ -38,13 +38,13 @@ class Assessment:
 
 
 def assess_labels(
-    pairs: PairSet, is_chinese: np.ndarray, is_new: np.ndarray, apply: Callable[[Judge], pa.Table]
+    pairs: PairSet, is_chinese: np.ndarray, arrivals: np.ndarray, apply: Callable[[Judge], pa.Table]
 ) -> Assessment:
-    """`is_new` is a mask of the files, and `apply` gives a judge's margins for all pairs read."""
+    """`arrivals` numbers each file's delivery, and `apply` gives a judge's margins for all pairs read."""
     sample, folds, files = even_sample(pairs, MOST_PAIRS), folds_of(pairs), pairs.file_numbers
     in_sample = mask_of(sample, len(pairs))
     features, rows = Features.fit(batch for _, batch in pairs.batches(in_sample, SIDES))
-    disputes = find_disputes(rows, files[sample], token_counts(pairs)[:, sample], is_new)
+    disputes = find_disputes(rows, files[sample], token_counts(pairs)[:, sample], arrivals)
     signs = np.where(_in_losing_files(pairs, disputes), -1, 1).astype(np.int8)
     judge = Judge.fit(features, rows, signs[sample], folds[sample])
     del rows

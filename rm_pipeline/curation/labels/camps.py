@@ -17,8 +17,6 @@ from rm_pipeline.statistics import wilson_interval
 OPPOSED_BELOW = 0.3
 # A file has a say in a dispute if it is at least this much concerned as the suspect's strongest opponent.
 CONCERNED = 0.4
-# The newest files together have less than one vote: a whole delivery can be swapped.
-NEW_VOTES = 0.5
 MOST_DISPUTES = 50
 
 Blame = Literal["new", "outvoted", "unknown"]
@@ -33,11 +31,11 @@ class Dispute:
     blame: Blame
 
 
-def find_disputes(rows: Any, files: np.ndarray, lengths: np.ndarray, is_new: np.ndarray) -> list[Dispute]:
-    """From a sample's rows in file order, the file number and the two lengths of each, and a mask of the new files."""
+def find_disputes(rows: Any, files: np.ndarray, lengths: np.ndarray, arrivals: np.ndarray) -> list[Dispute]:
+    """From a sample's rows in file order, the file number and the two lengths of each, and each file's delivery."""
     from scipy.sparse import csr_array
 
-    counts = np.bincount(files, minlength=len(is_new))
+    counts = np.bincount(files, minlength=len(arrivals))
     shares = (1 / counts[files]).astype(np.float32)
     tastes = csr_array((shares, (files, np.arange(len(files)))), shape=(len(counts), len(files))) @ rows
     bounds = np.append(0, np.cumsum(counts))
@@ -65,17 +63,18 @@ def find_disputes(rows: Any, files: np.ndarray, lengths: np.ndarray, is_new: np.
         allies, foes = (
             (suspect | (by_suspect > least), by_suspect < -least) if least > 0 else (suspect, trusted & ~suspect)
         )
-        disputes.append(_settled(allies, foes, is_new, counts))
+        disputes.append(_settled(allies, foes, arrivals, counts))
         trusted[disputes[-1].losers] = False
     return disputes
 
 
-def _settled(one: np.ndarray, other: np.ndarray, is_new: np.ndarray, counts: np.ndarray) -> Dispute:
-    votes = np.where(is_new, NEW_VOTES / max(1, is_new.sum()), 1)
-    losers, winners = sorted((one, other), key=lambda side: (votes[side].sum().round(9), counts[side].sum()))
-    blame: Blame = "outvoted"
-    if np.isclose(votes[losers].sum(), votes[winners].sum()):
-        blame = "unknown"
-    elif is_new[losers].all() and not is_new[winners].all():
-        blame = "new"
-    return Dispute(np.flatnonzero(losers).tolist(), np.flatnonzero(winners).tolist(), blame)
+def _settled(one: np.ndarray, other: np.ndarray, arrivals: np.ndarray, counts: np.ndarray) -> Dispute:
+    """A whole delivery can be swapped, and so can the next, so later files alone never outvote earlier ones."""
+    earlier, later = sorted((one, other), key=lambda side: arrivals[side].min())
+    if arrivals[earlier].min() < arrivals[later].min() == arrivals[later].max():
+        return Dispute(np.flatnonzero(later).tolist(), np.flatnonzero(earlier).tolist(), "new")
+    losers, winners = sorted((one, other), key=lambda side: (counts[side].sum(), side.sum()))
+    is_outvoted = losers.sum() < winners.sum() and arrivals[losers].min() >= arrivals[winners].min()
+    return Dispute(
+        np.flatnonzero(losers).tolist(), np.flatnonzero(winners).tolist(), "outvoted" if is_outvoted else "unknown"
+    )

@@ -63,6 +63,7 @@ def rank_labels(
     first = mask_of(np.argsort(without_models[rows], kind="stable")[:most], len(rows))
     room_in_train = int((first & is_train[rows]).sum())
     listed = np.where(is_train[rows], np.cumsum(is_train[rows]) <= room_in_train, first) & (for_label[rows] < 0)
+    listed |= is_disputed[rows] & (np.cumsum(is_disputed[rows]) <= LISTED[1])
 
     table = {
         "position": rows,

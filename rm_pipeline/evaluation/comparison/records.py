@@ -62,3 +62,5 @@ class Comparison(Record):
     surely_worse: list[GroupDifference] = []
     surest_drop: GroupDifference | None = None
     worst_subset: GroupDifference | None = None
+    # The hack probes that surely pay more with the candidate.
+    easier_to_game: list[str] = []

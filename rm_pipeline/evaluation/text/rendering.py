@@ -73,9 +73,12 @@ class Renderer:
         if pool:
             draws = zip(prompts, (text_hashes(batch["prompt"]) % len(pool)).tolist(), strict=True)
             prompts = [pool[draw] if pool[draw] != own else pool[draw - 1] for own, draw in draws]
-        render = self._chat if form.is_chat else self._joined
         replies = zip(*(dialogues(batch, side) for side in SIDES), strict=True)
-        return [render(prompt, reply, form) for prompt, pair in zip(prompts, replies, strict=True) for reply in pair]
+        return [self.text(prompt, reply, form) for prompt, pair in zip(prompts, replies, strict=True) for reply in pair]
+
+    def text(self, prompt: Prompt | None, reply: list[Turn], form: TextForm) -> str:
+        render = self._chat if form.is_chat else self._joined
+        return render(prompt if form.view == "with_prompt" else None, reply, form)
 
     def left_out(self, batch: pa.RecordBatch, form: TextForm) -> set[str]:
         """What these pairs have that the chat template does not show. Templates differ, so it is tried."""

@@ -1,6 +1,6 @@
 const byId = (id) => document.getElementById(id);
 const pairs = JSON.parse(byId("pairs").textContent);
-const KEYS = { a: "a", b: "b", t: "tie", d: "drop", u: "" };
+const KEYS = { a: "a", b: "b", t: "tie", d: "drop" };
 // By pair, so that progress also survives a new list. Reply a of a pair is the same in every list.
 const STORED = "rm_pipeline decision ";
 
@@ -10,6 +10,7 @@ try {
 } catch {
   byId("forgetful").hidden = false;
 }
+const made = [];
 const isOpen = (pair) => !decisions.get(pair.pair_id);
 let current = Math.max(0, pairs.findIndex(isOpen));
 
@@ -46,9 +47,16 @@ function decide(choice) {
   } catch {
     byId("forgetful").hidden = false;
   }
+  if (choice) made.push(current);
   const isLast = current === pairs.length - 1;
   const skipped = pairs.findIndex(isOpen);
   show(!choice ? current : isLast && skipped >= 0 ? skipped : current + 1);
+}
+
+// Deciding moves on, so the decision to take back is mostly that of the pair before.
+function undo() {
+  if (isOpen(pairs[current]) && made.length) current = made.pop();
+  decide("");
 }
 
 function reveal() {
@@ -68,7 +76,7 @@ function save() {
 }
 
 if (pairs.length) {
-  const actions = { arrowleft: () => show(current - 1), arrowright: () => show(current + 1), l: reveal, s: save };
+  const actions = { arrowleft: () => show(current - 1), arrowright: () => show(current + 1), u: undo, l: reveal, s: save };
   for (const [key, choice] of Object.entries(KEYS)) actions[key] = () => decide(choice);
   for (const button of document.querySelectorAll("[data-key]")) button.onclick = actions[button.dataset.key];
   addEventListener("keydown", (event) => {

@@ -1,0 +1,1 @@
+"""How a policy could game a reward."""

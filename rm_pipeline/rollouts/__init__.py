@@ -1,0 +1,1 @@
+"""Scores unpaired texts, and says what a policy would learn from them."""
