@@ -92,7 +92,7 @@ def _reinforce(model: Any, tokenizer: Any, prompts: list[str], reward: str) -> i
             "learning_rate": 1e-3,
             "lr_scheduler_type": "constant",
             "max_steps": 100_000,
-            "gradient_checkpointing": False,
+            "activation_checkpointing": False,
         },
         **{"use_cpu": True, "bf16": False, "report_to": [], "save_strategy": "no", "disable_tqdm": True},
     )

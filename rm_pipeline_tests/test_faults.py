@@ -41,6 +41,7 @@ class Site:
     def __init__(self, tokenizer):
         self.flags = ["run", "--raw", "raw", "--tokenizer", tokenizer, "--out"]
         write_pairs("raw/a.parquet", some_pairs(200))
+        os.utime("raw/a.parquet", (0, 0))  # So that a folder without a past also takes it for the older file.
         invoke(*self.flags, "out")
         shutil.copytree("out", "before")
         write_pairs("raw/b.parquet", some_pairs(100, "b"))

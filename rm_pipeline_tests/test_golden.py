@@ -13,9 +13,9 @@ from rm_pipeline.storage.hashing import digest
 from rm_pipeline_tests.support import byte_tokenizer, hash_score, invoke, json_of, rows_of
 
 GOLDEN = Path(__file__).with_name("golden.json")
-# Plots differ with the fonts installed, and the baseline's weights with the processor.
-UNPINNED = re.compile(r"\.(png|npy|html|csv)$|other_models/baseline")
-UNPINNED_KEYS = {"identity", "url", "pair_id", "snapshot"}
+# Plots differ with the fonts installed, and all that rests on the baseline's weights with the processor.
+UNPINNED = re.compile(r"\.(png|svg|npy|html|csv)$|other_models/baseline|doubts|hack_probes")
+UNPINNED_KEYS = {"identity", "label_noise", "url", "pair_id", "snapshot"}
 
 
 def stable(value):

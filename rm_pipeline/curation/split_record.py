@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from rm_pipeline.curation.signatures import KEY_SCHEMA, NO_TEXT, SIGNATURE, as_column, as_matrix, keys_in
 from rm_pipeline.curation.splitting import HOLDOUT, TRAIN, Published
 from rm_pipeline.errors import PipelineError, brief
+from rm_pipeline.pairs.pair_set import PairSet
 from rm_pipeline.statistics import mask_of
 from rm_pipeline.storage.files import atomic_path
 from rm_pipeline.storage.hashing import mixed
@@ -56,6 +57,18 @@ class SplitRecord:
     def new_splits(self) -> list[str | None]:
         """For each segment, the name of the new split that it starts, if it does."""
         return [_metadata(path)["new_split"] for path in self.segments]
+
+    def arrivals(self, pairs: PairSet) -> dict[str, int]:
+        """For each file, the segment that most of its pairs came with. That is the next one for those not in any."""
+        keys, numbers = pairs.column("pair_key"), np.full(len(pairs), len(self.segments))
+        for number, path in reversed(list(enumerate(self.segments))):
+            numbers[np.isin(keys, _read(path, ["pair"])["pair"])] = number
+
+        def commonest(rows: slice) -> int:
+            telling = numbers[rows][pairs.kept[rows]] if pairs.kept[rows].any() else numbers[rows]
+            return int(np.bincount(telling, minlength=1).argmax())
+
+        return {source.name: commonest(source.positions) for source in pairs.sources}
 
     def published(self, *, release_holdout: bool) -> Published:
         """A new split releases all that was held out before it. What was trained on stays so for ever."""
@@ -112,10 +125,10 @@ def _metadata(path: Path) -> dict:
     return metadata
 
 
-def _read(path: Path) -> pa.Table:
+def _read(path: Path, columns: list[str] | None = None) -> pa.Table:
     try:
         with pq.ParquetFile(path, page_checksum_verification=True) as file:
-            return file.read()
+            return file.read(columns)
     except (OSError, ValueError) as error:
         raise PipelineError(_damaged(path, brief(error, 80))) from None
 

@@ -1,7 +1,7 @@
 """Finds the data files in a raw folder."""
 
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,24 +46,14 @@ class RawListing(Record):
         """The folder as the user knows it: its URL, where `folder` holds copies of remote files."""
         return origin_of(self.folder)
 
-    def deliveries(self, among: Collection[str], earlier: Sequence[Sequence[RawFile]]) -> list[list[str]]:
-        """The files that came together, the oldest first.
-
-        That goes by the first of the `earlier` listings to have each or, if that is the same for all, by which were
-        modified within an hour of the latest.
-        """
-        listings = [{file.hash for file in files} for files in earlier]
-        dated = [
-            (file, stamp.modified) for file, stamp in zip(self.files, self.stamps, strict=True) if file.name in among
-        ]
-        arrivals = [
-            next((n for n, known in enumerate(listings) if file.hash in known), len(earlier)) for file, _ in dated
-        ]
-        if len(set(arrivals)) == 1:
-            last_time = max(time for _, time in dated)
-            arrivals = [time > last_time - DELIVERY_NANOSECONDS for _, time in dated]
-        named = list(zip(arrivals, (file.name for file, _ in dated), strict=True))
-        return [[name for own, name in named if own == arrival] for arrival in sorted(set(arrivals))]
+    def deliveries(self, arrivals: Mapping[str, int]) -> list[list[str]]:
+        """These files by when they came, the oldest first. If all came in one run, the latest hour's are the newest."""
+        if len(set(arrivals.values())) == 1:
+            dated = zip(self.files, self.stamps, strict=True)
+            times = {file.name: stamp.modified for file, stamp in dated if file.name in arrivals}
+            hour_before = max(times.values()) - DELIVERY_NANOSECONDS
+            arrivals = {name: time > hour_before for name, time in times.items()}
+        return [[name for name in arrivals if arrivals[name] == one] for one in sorted(set(arrivals.values()))]
 
 
 def find_files(raw: Path, ignore: Sequence[str] = ()) -> tuple[list[str], list[str]]:

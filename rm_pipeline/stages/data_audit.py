@@ -9,6 +9,7 @@ from rm_pipeline.curation import features
 from rm_pipeline.curation.audit import audit_pairs
 from rm_pipeline.curation.labels import judge
 from rm_pipeline.curation.labels.assessment import assess_labels
+from rm_pipeline.curation.split_record import SplitRecord
 from rm_pipeline.curation.summary import Audit
 from rm_pipeline.models.token_counter import shared_counter
 from rm_pipeline.models.tokenizer import Tokenizer
@@ -18,11 +19,9 @@ from rm_pipeline.pairs.raw_files import RawListing
 from rm_pipeline.pairs.shard_map import Derivation, map_shards, map_with_counter
 from rm_pipeline.report.audit_plots import audit_plots
 from rm_pipeline.settings import AuditSettings
-from rm_pipeline.snapshots.store import SnapshotStore
 from rm_pipeline.stages.reply_only_pairs import Filtered
 from rm_pipeline.storage.artifacts import Artifact, Draft
 from rm_pipeline.storage.files import write_arrow, write_json, write_parquet
-from rm_pipeline.storage.own_files import OwnFiles
 from rm_pipeline.storage.stage import stage
 from rm_pipeline.storage.workspace import Workspace
 
@@ -41,8 +40,7 @@ def audit_data(
     tokenizer: Tokenizer,
     separator: str,
 ) -> Artifact[Audit]:
-    earlier = [snapshot.raw_files for snapshot in SnapshotStore(OwnFiles(workspace.out)).all()]
-    deliveries = listing.summary.deliveries({source.name for source in PairSet.load(kept).sources}, earlier)
+    deliveries = listing.summary.deliveries(SplitRecord.of(workspace.out).arrivals(PairSet.load(kept)))
     return data_audit(workspace, listing, lengths, kept, deliveries, settings, tokenizer, separator)
 
 
@@ -57,7 +55,7 @@ def data_audit(
     tokenizer: Tokenizer,
     separator: str,
 ) -> Audit:
-    """The `deliveries` come from the `listing`, but from its times and its past, which are no part of its version."""
+    """The `deliveries` come from the split record and the `listing`'s times, which are no part of its version."""
     pairs, limit = PairSet.load(kept), settings.max_length
     job = Derivation("features", [tokenizer.file.identity, limit, separator], features.INPUT_COLUMNS, features.SCHEMA)
     found = map_with_counter(draft, pairs, job, tokenizer, lambda counter: features.Finder(counter, limit, separator))
