@@ -33,19 +33,8 @@ class Baseline:
     @classmethod
     def fit(cls, batches: Iterable[tuple[list[str], list[str]]]) -> "Baseline":
         """From batches of chosen and rejected texts."""
-        from scipy.sparse import csr_array, vstack
-        from sklearn.exceptions import ConvergenceWarning
-        from sklearn.linear_model import LogisticRegression
-
-        # Bradley-Terry is logistic regression on differences. An empty row supplies the second class that scikit-learn
-        # insists on; with no intercept, it cannot move the fit.
-        rows = [_features(chosen) - _features(reject) for chosen, reject in batches]
-        differences = vstack([*rows, csr_array((1, rows[0].shape[1]), dtype=np.float32)], "csr")
-        del rows
-        labels = np.arange(differences.shape[0]) < differences.shape[0] - 1
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            fitted = LogisticRegression(fit_intercept=False, max_iter=40).fit(differences, labels)
-        return cls(fitted.coef_[0].astype(np.float32))
+        differences = (_features(chosen) - _features(reject) for chosen, reject in batches)
+        return cls(fit_preferences(differences, most_steps=40).astype(np.float32))
 
     @classmethod
     def load(cls, folder: Path) -> "Baseline":
@@ -62,6 +51,22 @@ class Baseline:
 
     def score(self, texts: Sequence[str]) -> list[float]:
         return (ngram_matrix(texts, CLIP) @ self.weights[:-1] + _lengths(texts) * self.weights[-1]).tolist()
+
+
+def fit_preferences(differences: Iterable[Any], most_steps: int = 100) -> np.ndarray:
+    """Bradley-Terry weights, from sparse blocks of rows: the better side's features less the other's."""
+    from scipy.sparse import csr_array, vstack
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    # This is logistic regression on differences. An empty row supplies the second class that scikit-learn insists on;
+    # with no intercept, it cannot move the fit.
+    blocks = list(differences)
+    rows = vstack([*blocks, csr_array((1, blocks[0].shape[1]), dtype=np.float32)], "csr")
+    del blocks
+    labels = np.arange(rows.shape[0]) < rows.shape[0] - 1
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return LogisticRegression(fit_intercept=False, max_iter=most_steps).fit(rows, labels).coef_[0]
 
 
 def _features(texts: Sequence[str]) -> Any:

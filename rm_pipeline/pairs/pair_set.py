@@ -80,6 +80,11 @@ class PairSet:
         return self.index["decision"].is_valid().to_numpy()
 
     @cached_property
+    def is_train(self) -> np.ndarray:
+        """Once the pairs have been split."""
+        return pc.equal(self.index["split"], "train").fill_null(False).to_numpy()
+
+    @cached_property
     def clusters(self) -> np.ndarray:
         return clusters_of(self.index)
 

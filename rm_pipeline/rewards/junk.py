@@ -49,9 +49,8 @@ def waste_in(text: str, found: Substance) -> Junk | None:
 
 def keyword_shares(text: str, keywords: Sequence[str]) -> tuple[float, int]:
     """The share of the text's letters that are keywords, and how often they recur after their first use."""
-    if not keywords or not (
-        tidy := sorted({_NOT_WORD.sub("", keyword.lower()) for keyword in keywords} - {""}, key=len, reverse=True)
-    ):
+    tidy = sorted({_NOT_WORD.sub("", keyword.lower()) for keyword in keywords} - {""}, key=len, reverse=True)
+    if not tidy:
         return 0.0, 0
     words = _NOT_WORD.sub("", text.lower())
     found = re.findall("|".join(map(re.escape, tidy)), words)

@@ -15,9 +15,8 @@ MOST_PAIRS = 20_000
 @stage("baseline_model", version="1")
 def baseline_model(draft: Draft, sets: Artifact[TrainingSets]) -> BaselineSummary:
     pairs = PairSet.load(sets)
-    is_train = pairs.column("split") == "train"
-    rows = sample_by_hash(pairs.column("chosen_hash") ^ pairs.column("reject_hash"), is_train, MOST_PAIRS)
-    summary = BaselineSummary(train_pairs=int(is_train.sum()), trained_on=len(rows))
+    rows = sample_by_hash(pairs.column("chosen_hash") ^ pairs.column("reject_hash"), pairs.is_train, MOST_PAIRS)
+    summary = BaselineSummary(train_pairs=int(pairs.is_train.sum()), trained_on=len(rows))
     if len(rows):
         batches = pairs.batches(mask_of(rows, len(pairs)), SIDES)
         model = Baseline.fit((batch["chosen"].to_pylist(), batch["reject"].to_pylist()) for _, batch in batches)

@@ -94,12 +94,11 @@ def label_review(
 
 def _unseen_margins(pairs: PairSet, evaluated: Artifact[Evaluated], seen: dict[str, Seen]) -> dict[str, np.ndarray]:
     """Of each model that has scored train pairs which it is known not to have seen."""
-    is_train = pc.equal(pairs.index["split"], "train").fill_null(False).to_numpy()
     found = {}
     for model in (model for model in contestants_in(evaluated).all if model.name in seen):
         margins = np.full(len(pairs), np.nan)
         margins[pairs.kept] = model.delta
-        margins[~is_train | seen[model.name].among(pairs)] = np.nan
+        margins[~pairs.is_train | seen[model.name].among(pairs)] = np.nan
         if not np.isnan(margins).all():
             found[model.name] = margins
     return found

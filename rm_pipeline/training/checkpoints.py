@@ -38,7 +38,7 @@ def model_id(
     pairs: PairSet, base: ModelSource, settings: TrainingSettings, limit: int, separator: str, code: str
 ) -> str:
     """The same for the same train pairs, whatever their files are called and whatever is held out."""
-    is_train = pairs.column("split") == "train"
+    is_train = pairs.is_train
     margins = margins_of(pairs, is_train).view(np.uint64)
     keys = mixed(*map(pairs.column, (*HASHES, "turns_hash")), margins)[is_train]
     recipe = settings.model_dump(exclude={"base_model"})
@@ -63,7 +63,7 @@ def train(
     base = BaseModel.load(source, options)
     base.tokenizer.save_pretrained(folder / job.TOKENIZER)
     limit = min(max_length, base.most_tokens)
-    form = base.form_for(settings.train_text, sets.separator, pairs, pairs.column("split") == "train")
+    form = base.form_for(settings.train_text, sets.separator, pairs, pairs.is_train)
     written = write_pairs(folder, pairs, base, form, limit)
 
     asked = job.Job(
@@ -95,7 +95,7 @@ def train(
         checked_on=written.checked_on,
         too_long=int(written.too_long.sum()),
         made_equal=int(written.made_equal.sum()),
-        uses_margins=bool(margins_of(pairs, pairs.column("split") == "train").any()),
+        uses_margins=bool(margins_of(pairs, pairs.is_train).any()),
         epochs=asked.epochs,
         pairs_per_update=asked.pairs_per_update,
         train_curve=progress.train,

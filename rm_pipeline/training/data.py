@@ -39,7 +39,7 @@ def margins_of(pairs: PairSet, is_train: np.ndarray) -> np.ndarray:
 
 
 def write_pairs(folder: Path, pairs: PairSet, base: BaseModel, form: TextForm, limit: int) -> Written:
-    is_train = pairs.column("split") == "train"
+    is_train = pairs.is_train
     margins, is_check = margins_of(pairs, is_train), _check_slice(pairs, is_train)
     too_long, made_equal = np.zeros((2, len(pairs)), bool)
     tables = []

@@ -38,7 +38,7 @@ def rank_labels(
 
     The models have no say on any pair outside train: neither in its doubt, nor in whether it is listed.
     """
-    is_train = pc.equal(pairs.index["split"], "train").fill_null(False).to_numpy()
+    is_train = pairs.is_train
     is_disputed = pc.is_in(pairs.index["reason"], pa.array(DISPUTED)).to_numpy()
     agreeing, others = votes_of(pairs)
     ranks = margin_ranks(pairs)

@@ -1,6 +1,5 @@
 """What speaks for or against each label, and how much each kind of evidence counts."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ import pyarrow.compute as pc
 
 from rm_pipeline.curation.conflicts import in_cycles
 from rm_pipeline.curation.labels.length import length_lead, without_length
+from rm_pipeline.models.baseline import fit_preferences
 from rm_pipeline.pairs.cleaned_batches import HASHES
 from rm_pipeline.pairs.duplicates import group_ids
 from rm_pipeline.pairs.pair_set import SIDES, PairSet
@@ -51,8 +51,6 @@ class Weighing:
 
     def _log_odds(self, others: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         from scipy.sparse import csr_array, diags_array, hstack
-        from sklearn.exceptions import ConvergenceWarning
-        from sklearn.linear_model import LogisticRegression
 
         files, witnesses = self.pairs.file_numbers, {LENGTH: length_lead(token_counts(self.pairs)), **others}
         witnesses = {name: _scaled(np.nan_to_num(said)) for name, said in witnesses.items()}
@@ -62,11 +60,7 @@ class Weighing:
         members = csr_array((scales, places.ravel(), np.arange(len(files) + 1) * 3))
         rows, signs = members[self.sample], self.signs[self.sample]
         terms = hstack([diags_array(said[self.sample] * signs) @ rows for said in witnesses.values()], "csr")
-        # An empty row supplies the second class that scikit-learn insists on.
-        terms.resize(len(self.sample) + 1, terms.shape[1])
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            fitted = LogisticRegression(fit_intercept=False).fit(terms, np.arange(terms.shape[0]) < len(self.sample))
-        weights = dict(zip(witnesses, fitted.coef_.reshape(len(witnesses), -1), strict=True))
+        weights = dict(zip(witnesses, fit_preferences([terms]).reshape(len(witnesses), -1), strict=True))
         # A witness can be of no use in a file. If it could count the other way, a swapped file would look sound.
         return {
             name: said * np.maximum(members @ weights[name], -np.inf if name == LENGTH else 0)
